@@ -4,7 +4,7 @@ CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
 RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
-.PHONY: build run dist test lint corpus bench dbsp soak setup setup-build
+.PHONY: build run dist test lint applications corpus bench dbsp soak setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -29,6 +29,10 @@ lint: setup
 	$(RUFF) check --config tests/clients/ruff.toml
 	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
 	cd tests/clients && rubocop --cache false --config rubocop.yml ruby
+
+applications: setup build
+	FRESHET_BIN=$${CARGO_TARGET_DIR:-target}/release/freshet $(CARGO) test --workspace --locked --test e2e -- \
+		--include-ignored --nocapture applications:: clients::
 
 corpus: setup build
 	$(HARNESS) corpus $(ARGS)

@@ -17,6 +17,7 @@ fn main() {
         ("corpus", shared.join("sqllogictest")),
         ("isolation_specs", shared.join("postgres/isolation")),
         ("regression_files", shared.join("postgres/regress")),
+        ("schemas", shared.join("schemas")),
         ("debian", shared.join("data/debian-depends.csv.gz")),
     ] {
         println!("cargo::rustc-check-cfg=cfg(lacks_{input})");

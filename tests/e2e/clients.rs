@@ -16,13 +16,13 @@ fn on_either_server(test: impl FnOnce(Endpoint)) {
     }
 }
 
-fn path(name: &str) -> PathBuf {
+pub fn path(name: &str) -> PathBuf {
     settings::repository().join("tests/clients").join(name)
 }
 
 /// Runs a program that must succeed, and returns what it printed.
 #[track_caller]
-fn run(command: &mut Command) -> String {
+pub fn run(command: &mut Command) -> String {
     let home = tempfile::tempdir().unwrap();
     command.current_dir(&home).env("HOME", home.path());
     let output = command.output().expect("the client starts (`make setup` installs it)");
@@ -54,8 +54,8 @@ macro_rules! clients {
     )*};
 }
 
-clients!(pytest: psycopg2, psycopg3, asyncpg, sqlalchemy, dbt, procrastinate);
-clients!(node: pg, postgres_js, prisma, graphile_worker);
+clients!(pytest: psycopg2, psycopg3, asyncpg, sqlalchemy, dbt, procrastinate, encodings);
+clients!(node: pg, postgres_js, prisma, graphile_worker, pg_boss, sequelize, typeorm);
 clients!(ruby: activerecord);
 
 #[test]

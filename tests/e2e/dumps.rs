@@ -194,3 +194,44 @@ fn citext_keeps_its_meaning_through_dumps_in_both_directions() {
         assert_eq!(client.error_state("INSERT INTO users VALUES ('Root')"), "23514");
     }
 }
+
+#[test]
+fn a_dump_says_what_it_leaves_out() {
+    let server = Server::start();
+    server.connect().run("CREATE SECRET token AS 'sesame'");
+    let output = server.endpoint().client_command("pg_dump").output().unwrap();
+    let warning = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && warning.contains("The database has secret token."),
+        "{warning}"
+    );
+}
+
+#[test]
+fn a_copy_of_a_database_goes_on_as_postgresqls_does_and_leaves_its_template_alone() {
+    const MORE: &str = "
+        CREATE TYPE mood AS ENUM ('low', 'high');
+        CREATE FUNCTION lift(m mood) RETURNS mood IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN greatest(m, 'high'::mood); END $$;
+        CREATE TABLE days (n serial, m mood CHECK (lift(m) = 'high'), gone int, about regclass) PARTITION BY RANGE (n);
+        CREATE TABLE first_days PARTITION OF days DEFAULT;
+        INSERT INTO days (m, about) VALUES ('low', 'customers');
+        CREATE MATERIALIZED VIEW lifted AS SELECT n, lift(m) FROM days;
+        ALTER TABLE days DROP gone, ADD note text DEFAULT 'none'";
+    const WRITES: &str = "INSERT INTO days (m) VALUES ('low'); REFRESH MATERIALIZED VIEW lifted;";
+    let (mut server, postgres) = (Server::start(), Postgres::start());
+    for endpoint in [server.endpoint(), postgres.endpoint()] {
+        endpoint.psql(&format!("{SHOP}{MORE}"));
+        endpoint.psql("CREATE DATABASE copied TEMPLATE freshet");
+    }
+    server.restart();
+    for endpoint in [server.endpoint(), postgres.endpoint()] {
+        endpoint.psql(&format!("\\c copied\n{MORE_SALES}{WRITES}"));
+    }
+    assert_same_rows(server.endpoint(), postgres.endpoint());
+    let names =
+        "SELECT oid::regclass FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'v', 'm')";
+    for name in postgres.connect().rows(names) {
+        let read = format!("\\c copied\nSELECT t::text FROM {name} t ORDER BY 1");
+        assert_eq!(server.endpoint().psql(&read), postgres.endpoint().psql(&read), "{name}");
+    }
+}

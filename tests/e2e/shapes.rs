@@ -54,7 +54,7 @@ fn bad_requests_are_refused_with_their_cause() {
         (&[("where", "true; DROP TABLE t")], "42601"),
         (&[("where", "true) OR (true")], "42601"),
         (&[("where", "true UNION SELECT 1")], "42601"),
-        (&[("where", "k IN (SELECT k FROM t)")], "0A000"),
+        (&[("where", "k IN (SELECT k FROM t WHERE random() < 2)")], "0A000"),
         (&[("where", "count(*) > 0")], "42803"),
         (&[("where", "nextval('s') > 0")], "0A000"),
         (&[("where", "current_setting('TimeZone') = v")], "0A000"),
@@ -72,7 +72,10 @@ fn bad_requests_are_refused_with_their_cause() {
         (&[("live", "true")], "22023"),
         (&[("offset", "1_0")], "22023"),
         (&[("offset", "x"), ("handle", "1-1")], "22023"),
-        (&[("subset__limit", "1")], "0A000"),
+        (&[("subset__limit", "-1")], "22023"),
+        (&[("subset__where", "k IN (SELECT k FROM t)")], "0A000"),
+        (&[("subset__where", "v = 'a'"), ("columns", "k")], "42703"),
+        (&[("subset__order_by", "k; DROP TABLE t")], "42601"),
     ];
     for (given, state) in cases {
         let mut query = vec![("table", "t"), ("offset", "-1")];

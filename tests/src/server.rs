@@ -45,6 +45,11 @@ impl Server {
         Self::new(Launch { flags, ..Launch::for_test(2) })
     }
 
+    /// A server for a test, from another binary than that of the settings.
+    pub fn of_program(program: &Path) -> Self {
+        Self::new(Launch { program: program.to_owned(), ..Launch::for_test(2) })
+    }
+
     /// A server for a benchmark or a soak, with no limit on its life.
     pub fn for_long_run(workers: usize) -> Self {
         Self::for_long_run_with(workers, &[])
@@ -270,6 +275,7 @@ const PANIC: &str = "panicked at";
 
 /// How to start the process, the first time and again.
 struct Launch {
+    program: PathBuf,
     workers: usize,
     flags: Vec<String>,
     lifetime: Option<Duration>,
@@ -280,15 +286,16 @@ struct Launch {
 impl Launch {
     fn for_test(workers: usize) -> Self {
         let lifetime = Some(settings::test_timeout());
-        Launch { workers, flags: Vec::new(), lifetime, address_space: None }
+        let program = settings::server_binary();
+        Launch { program, workers, flags: Vec::new(), lifetime, address_space: None }
     }
 
     fn spawn(&self, data_dir: &Path, variables: &[(&str, OsString)]) -> Result<Process> {
-        let mut command = Command::new(settings::server_binary());
+        let mut command = Command::new(&self.program);
         if let Some(kilobytes) = self.address_space {
             command = Command::new("sh");
             command.args(["-c", &format!("ulimit -v {kilobytes} && exec \"$@\""), "sh"]);
-            command.arg(settings::server_binary());
+            command.arg(&self.program);
         }
         command.arg("serve").arg("--data-dir").arg(data_dir).env("NO_COLOR", "1");
         command.envs([("FRESHET_LISTEN", "127.0.0.1:0"), ("FRESHET_HTTP_LISTEN", "127.0.0.1:0")]);

@@ -3,6 +3,7 @@
 mod alteration;
 mod write;
 
+use freshet_syntax::tree::ExplainFormat;
 use std::sync::Arc;
 
 use freshet_catalog::load::{CopyFrom, CopyOptions, Load, Unload};
@@ -102,6 +103,7 @@ pub enum Command {
     Declare {
         tables: Vec<Arc<Object>>,
         name: String,
+        text: String,
         query: Box<Command>,
         columns: Vec<OutputColumn>,
         options: CursorOptions,
@@ -129,7 +131,7 @@ pub enum Command {
     ExplainPlan {
         explanation: Explanation,
         measured: Option<Arc<Object>>,
-        as_json: bool,
+        format: ExplainFormat,
     },
     Prepare {
         name: String,

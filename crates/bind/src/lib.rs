@@ -65,6 +65,8 @@ pub use self::view::updatable::{Updatable, updatable};
 pub use self::view::{
     Maintained, bind_definition, bind_maintained, definition_columns, find_mentions, system_view,
 };
+pub use crate::shape::{SubsetText, bind_subset};
+pub use crate::view::definition_origins;
 
 /// The state of binding one statement.
 pub struct Binder<'a> {

@@ -10,7 +10,8 @@ pub mod registry;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::expression::collation::check_collatable;
+use crate::expression::collation::{Derived, check_collatable};
+use freshet_catalog::Collation;
 use freshet_catalog::builtin::{self, PG_CATALOG};
 use freshet_catalog::{
     Authority, Catalog, CatalogReads, Definition, Item, Name, NamedRelation, Namespace, Needs,
@@ -45,8 +46,11 @@ pub struct Resolver<'a> {
     pub(crate) time_zone: TimeZone,
     /// That of the database.
     pub(crate) ctype: Ctype,
+
+    /// That of the database, unless it sorts by code point.
+    pub(crate) default_collation: Option<&'a Collation>,
     /// While an expression is bound, the collation that its operands so far have given it.
-    pub(crate) collation: Option<Option<u32>>,
+    pub(crate) collation: Option<Derived>,
     pub reads: CatalogReads,
     /// The relations and types that queries, expressions and type names have named.
     pub dependencies: BTreeSet<ObjectId>,
@@ -88,7 +92,7 @@ pub(crate) fn extension_type(name: &str) -> Option<Type> {
     Type::from_catalog_name(name).filter(|ty| ty.extension().is_some())
 }
 
-fn lost(name: &str) -> Error {
+pub(crate) fn lost(name: &str) -> Error {
     Error::internal(format_args!("a view's definition has no meaning for the name {name}"))
 }
 
@@ -105,7 +109,9 @@ impl<'a> Resolver<'a> {
             Resolver::over(context.catalog, Names::SearchPath(context.search_path), zone);
         (names.database, names.session) = (context.database, Some(context.context));
         names.authority = context.catalog.authority(context.role, context.database);
+
         names.ctype = context.catalog.ctype(context.database);
+        names.default_collation = context.catalog.default_collation(context.database);
         names.reads.objects.extend(&names.authority.roles);
         names.temporary_schema =
             context.context.backend_pid().map(temporary_schema_name).unwrap_or_default();
@@ -130,6 +136,12 @@ impl<'a> Resolver<'a> {
                 definition.ctype
             } else {
                 Ctype::default()
+            },
+
+            default_collation: if let Names::Stored(definition) = source {
+                definition.collation.as_ref()
+            } else {
+                None
             },
             collation: None,
             reads: CatalogReads::default(),
@@ -406,7 +418,9 @@ impl<'a> Resolver<'a> {
                 "an array of a domain over an array is not supported"
             );
         }
-        if let Some(oid) = written.collation {
+
+        if let Some(name) = &written.collation {
+            let oid = self.collation_named(name)?;
             check_collatable(&column.ty).map_err(|error| position.mark(error))?;
             column.collation = self.own_collation(oid);
         }

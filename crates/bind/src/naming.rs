@@ -11,7 +11,6 @@ mod rule;
 mod spelling;
 mod user_routine;
 
-use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{Catalog, Item, Namespace, Object};
 use freshet_repr::codec::Styles;
 use freshet_repr::quote::quote_identifier;
@@ -97,7 +96,8 @@ impl Naming<'_> {
                 self.qualified(domain) + if oid & USER_ARRAY_OID_BIT == 0 { "" } else { "[]" },
             );
         }
-        let pseudo = || PSEUDO_TYPES.iter().find(|pseudo| pseudo.0 == oid);
+        let pseudo =
+            || PSEUDO_TYPES.iter().chain(&routine::NAMED_TYPES).find(|pseudo| pseudo.0 == oid);
         Some(match self.catalog.type_by_oid(oid) {
             Some(ty) if matches!(ty.element().unwrap_or(&ty), Type::Bpchar | Type::Bit) => {
                 ty.format(-1)
@@ -109,6 +109,18 @@ impl Naming<'_> {
     }
 
     /// The text of a `regclass` or one of its kin.
+
+    pub fn collation_name(&self, oid: u32) -> Option<String> {
+        match freshet_catalog::builtin_collation(oid) {
+            Some((name, _)) => Some(quote_identifier(name).into_owned()),
+            None => self
+                .catalog
+                .collation(oid)
+                .and(self.catalog.get(ObjectId(oid.into())))
+                .map(|it| self.qualified(it)),
+        }
+    }
+
     pub fn object_name(&self, registry: Registry, oid: u32) -> Option<String> {
         let object = self.catalog.get(ObjectId(oid.into()));
         let quoted = |name| quote_identifier(name).into_owned();
@@ -123,9 +135,8 @@ impl Naming<'_> {
             Registry::Role => {
                 object.filter(|it| it.item.role().is_some()).map(|it| quoted(&it.name))
             }
-            Registry::Collation => {
-                COLLATIONS.iter().find(|known| known.0 == oid).map(|known| quoted(known.1))
-            }
+
+            Registry::Collation => self.collation_name(oid),
             Registry::Proc
                 if let Some(object) = object.filter(|it| it.item.routine().is_some()) =>
             {

@@ -199,6 +199,7 @@ impl Binder<'_> {
     pub(crate) fn name_columns(&mut self, rows: &mut Rows, fields: Vec<Field>) -> Vec<Rc<Field>> {
         let name = |(place, mut field): (usize, Field)| {
             field.value.scalar = Scalar::Column(self.slot_at(rows, place));
+            field.value.collation = field.value.collation.implicit();
             Rc::new(field)
         };
         fields.into_iter().enumerate().map(name).collect()

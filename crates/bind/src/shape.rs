@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Privileges};
 use freshet_expr::{Literal, Scalar};
-use freshet_plan::logical::Relation;
-use freshet_repr::{Arena, Result, Type, bail, codec, error};
-use freshet_syntax::parse_expression;
+use freshet_plan::logical::{Relation, Slice};
+use freshet_repr::{Arena, ObjectId, Result, Type, bail, codec, error};
+use freshet_syntax::tree::Expr;
+use freshet_syntax::{parse_expression, parse_order};
 
 use crate::names::registry::split_names;
+use crate::planner::rows::Rows;
+use crate::query::Output;
 use crate::routine::inline::Inlining;
-use crate::{Assigned, BindContext, Binder, Clause, RowScope};
+use crate::scope::Field;
+use crate::{BindContext, Binder, Clause};
 
 /// As the client wrote it.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +31,20 @@ pub struct BoundShape {
     pub object: Arc<Object>,
     /// Has no parameters, and depends on the row alone.
     pub filter: Scalar,
+    /// Set if the filter or a policy has a subquery. It gives the rows, and `filter` is true.
+    pub query: Option<Relation>,
     /// In the relation's order.
     pub selected: Vec<usize>,
+}
+
+/// Some rows of a shape, which a client asks for once.
+#[derive(Clone, Debug, Default)]
+pub struct SubsetText {
+    pub filter: Option<String>,
+    pub parameters: Vec<String>,
+    pub order: Option<String>,
+    pub limit: Option<i64>,
+    pub offset: Option<i64>,
 }
 
 pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundShape> {
@@ -42,7 +58,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
         bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or materialized view", text.table);
     };
     binder.names.authority.require_on(Privileges::CONNECT, context.database)?;
-    let visible = visible_rows(&mut binder, object)?;
+
     // Its keys may be made of all its columns.
     if object.item.view().is_some() {
         binder.names.needs.add_whole(Privileges::SELECT, object);
@@ -61,23 +77,103 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
 
     binder.names.needs.add_at(Privileges::SELECT, object, selected.iter().copied());
 
-    let mut filter = Scalar::boolean(true);
-    if let Some(condition) = &text.filter {
-        let scope = RowScope { name: &object.name, columns, object: Some(id) };
-        let condition = parse_expression(codec::utf8(condition.as_bytes())?)?;
-        filter = binder.standalone(&condition, Clause::Shape, Some(&scope), Assigned::Condition)?.0;
-    }
-    filter = Scalar::conjunction(visible.into_iter().chain([filter]));
-    if !filter.volatility().is_maintainable() {
-        bail!(FEATURE_NOT_SUPPORTED, "the filter of a shape must depend on the row alone");
-    }
-    let values = read_parameters(&text.parameters, &binder.finish()?.0, context)?;
-    filter.visit_mut(&mut |node| {
-        if let Scalar::Parameter(index) = node {
-            *node = Scalar::Literal(values[*index].clone());
-        }
+    let condition = parse_filter(text.filter.as_deref())?;
+    let rows = binder.in_level(Clause::Shape, |binder| {
+        let rows = binder.object_range(object, (&object.name, None), false)?;
+        filtered(binder, rows, condition.as_ref()).map(|rows| rows.relation)
+    })?;
+    binder.names.inlining = Inlining::Maintained;
+    let mut rows = binder.close(rows.project(0..object.item.stored_columns().len()))?;
+    let mut is_maintainable = true;
+    rows.visit_functions(&mut |function| {
+        is_maintainable &= function.volatility().is_maintainable()
     });
-    Ok(BoundShape { object: Arc::clone(object), filter, selected })
+    if !is_maintainable {
+        bail!(FEATURE_NOT_SUPPORTED, "the filter of a shape must depend on rows alone");
+    }
+    if row_filter(&rows).is_none() {
+        binder.names.check_maintainable()?;
+        binder.names.needs.add(Privileges::USAGE, ObjectId(context.session_cluster()?.0), []);
+    }
+    rows.bind_parameters(&read_parameters(&text.parameters, &binder.finish()?.0, context)?);
+    let (filter, query) = match row_filter(&rows) {
+        Some(terms) => (Scalar::conjunction(terms), None),
+        None => (Scalar::boolean(true), Some(rows)),
+    };
+    Ok(BoundShape { object: Arc::clone(object), filter, query, selected })
+}
+
+/// `rows` are those of the shape, which is of `object`. Only its `selected` columns can be named.
+pub fn bind_subset(
+    text: &SubsetText,
+    (object, selected): (&Object, &[usize]),
+    rows: Relation,
+    context: &BindContext<'_>,
+) -> Result<Relation> {
+    let (mut binder, arity) = (Binder::new(context, Some(&[])), rows.arity());
+    let condition = parse_filter(text.filter.as_deref())?;
+    let order =
+        text.order.as_deref().map(|it| parse_order(codec::utf8(it.as_bytes())?)).transpose()?;
+    let subset = binder.in_level(Clause::Shape, |binder| {
+        let fields = Field::of_columns(object.item.columns(), Some(object));
+        // No error of the subset's filter may tell of a row outside the shape.
+        let is_whole = row_filter(&rows)
+            .is_some_and(|terms| terms.iter().all(|it| *it == Scalar::boolean(true)));
+        let source = binder.set_aside(if is_whole { rows } else { crate::policy::fenced(rows) });
+        let rows = binder.add_range(
+            Output { arity, ..Output::new(source, fields) },
+            Some(&object.name),
+            None,
+        )?;
+        // A proxy sets the shape, and must not have to look into the subset.
+        let (range, mut places) = (&mut binder.scopes.level().ranges[0], 0..);
+        range.columns.retain(|_| places.next().is_some_and(|at| selected.contains(&at)));
+        let mut rows = filtered(binder, rows, condition.as_ref())?;
+        let keys = binder.order_by(order.as_deref().unwrap_or_default(), &mut [])?;
+        let order_by = binder
+            .planner
+            .place_order(&mut rows, &Vec::from_iter(keys.into_iter().map(|it| it.0)))?;
+        let slice = Slice {
+            offset: text.offset.map(Scalar::int8),
+            limit: text.limit.map(Scalar::int8),
+            with_ties: false,
+        };
+        Ok(Relation::TopK { input: Box::new(rows.relation), group: Vec::new(), order_by, slice })
+    })?;
+    if !binder
+        .names
+        .dependencies
+        .iter()
+        .all(|id| context.catalog.get(*id).is_none_or(|it| it.item.relation().is_none()))
+    {
+        bail!(FEATURE_NOT_SUPPORTED, "a subset cannot read other relations");
+    }
+    let mut subset = binder.close(subset.project(0..arity))?;
+    subset.bind_parameters(&read_parameters(&text.parameters, &binder.finish()?.0, context)?);
+    Ok(subset)
+}
+
+fn parse_filter(text: Option<&str>) -> Result<Option<Expr>> {
+    text.map(|text| parse_expression(codec::utf8(text.as_bytes())?)).transpose()
+}
+
+fn filtered(binder: &mut Binder<'_>, mut rows: Rows, condition: Option<&Expr>) -> Result<Rows> {
+    if let Some(condition) = condition {
+        let condition = binder.clause_condition(condition, Clause::Where)?;
+        binder.planner.filter(&mut rows, condition)?;
+    }
+    Ok(rows)
+}
+
+/// The conditions on a row, if they are all that `rows` does to its relation.
+fn row_filter(rows: &Relation) -> Option<Vec<Scalar>> {
+    match rows {
+        Relation::Get { .. } => Some(Vec::new()),
+        Relation::Filter { input, predicates } => {
+            Some([row_filter(input)?, predicates.clone()].concat())
+        }
+        _ => None,
+    }
 }
 
 fn read_parameters(
@@ -94,26 +190,4 @@ fn read_parameters(
         Ok(Literal::new(value, ty.clone()))
     };
     texts.iter().zip(types).map(read).collect()
-}
-
-/// The conditions of the policies that hold for the shape's role.
-fn visible_rows(binder: &mut Binder<'_>, object: &Object) -> Result<Vec<Scalar>> {
-    let Some((collection, _)) =
-        object.item.relation().filter(|_| binder.names.authority.is_restricted(object))
-    else {
-        return Ok(Vec::new());
-    };
-    let mut rows = Relation::Get { collection, arity: object.item.stored_columns().len() };
-    binder.names.inlining = Inlining::Maintained;
-    binder.names.secure(&mut rows, binder.names.authority.role)?;
-    match rows {
-        Relation::Get { .. } => Ok(Vec::new()),
-        Relation::Filter { input, predicates } if matches!(*input, Relation::Get { .. }) => {
-            Ok(predicates)
-        }
-        _ => bail!(
-            FEATURE_NOT_SUPPORTED,
-            "the policies on a shape's relation must depend on the row alone"
-        ),
-    }
 }

@@ -3,6 +3,7 @@
 //! In `a + '1' = $1` with a `bigint` column, the literal and the parameter start with no type. Choosing `+`
 //! reads the literal as a `bigint`, and choosing `=` gives that type to the parameter.
 
+use crate::expression::collation::Derived;
 use freshet_expr::{
     CastContext, Resolved, Routine, Scalar, cast, common_type, resolve_function, resolve_operator,
     syntax,
@@ -27,20 +28,29 @@ pub(crate) struct Typed {
     pub origin: Option<(ObjectId, i16)>,
     /// As [`Column::domain`].
     pub domain: Option<ObjectId>,
-    /// As [`Column::collation`].
-    pub collation: Option<u32>,
+
+    pub collation: Derived,
 }
 
 impl Typed {
     pub fn new(scalar: Scalar, ty: Type, position: Position) -> Typed {
-        Typed { scalar, ty, typmod: -1, position, origin: None, domain: None, collation: None }
+        Typed {
+            scalar,
+            ty,
+            typmod: -1,
+            position,
+            origin: None,
+            domain: None,
+            collation: Derived::Default,
+        }
     }
 
     pub fn of(scalar: Scalar, column: &Column, position: Position) -> Typed {
         Typed {
             typmod: column.typmod,
             domain: column.domain,
-            collation: column.collation,
+
+            collation: Derived::of(column.collation),
             ..Typed::new(scalar, column.ty.clone(), position)
         }
     }
@@ -49,7 +59,8 @@ impl Typed {
         Column {
             typmod: self.typmod,
             domain: self.domain,
-            collation: self.collation,
+
+            collation: self.collation.own(),
             ..Column::new(name, self.ty.clone())
         }
     }
@@ -90,12 +101,12 @@ pub fn apply(routine: Routine, arguments: Vec<Scalar>) -> Result<Scalar> {
     }
 }
 
-/// An operator as the test that `ANY`, `ALL` and `NULLIF` put their values to.
-pub(crate) fn of_two_columns(operator: Routine) -> Result<Scalar> {
-    apply(operator, vec![Scalar::Column(0), Scalar::Column(1)])
-}
-
 impl Resolver<'_> {
+    /// An operator as the test that `ANY`, `ALL` and `NULLIF` put their values to.
+    pub(crate) fn of_two_columns(&self, operator: &Resolved, collation: Derived) -> Result<Scalar> {
+        let columns = vec![Scalar::Column(0), Scalar::Column(1)];
+        self.apply_under(collation, operator.routine.clone(), operator.arguments.first(), columns)
+    }
     pub(crate) fn operator(
         &self,
         name: &str,
@@ -164,8 +175,17 @@ impl Typing<'_, '_> {
         }
         let resolved = self.names.operator(name, &types_of(&operands), position)?;
         let start = operands.first().map_or(position, |first| first.position.or(position));
+
+        let collation =
+            self.names.common_collation(&operands).map_err(|error| position.mark(error))?;
         let arguments = self.coerce_all(operands, &resolved.arguments)?;
-        Ok(Typed::new(apply(resolved.routine, arguments)?, resolved.returns, start))
+        let call = self.names.apply_under(
+            collation,
+            resolved.routine,
+            resolved.arguments.first(),
+            arguments,
+        )?;
+        Ok(Typed::new(call, resolved.returns, start))
     }
 
     pub(crate) fn coerce_all(&mut self, values: Vec<Typed>, types: &[Type]) -> Result<Vec<Scalar>> {
@@ -366,8 +386,12 @@ impl Typing<'_, '_> {
         if value.ty != Type::Unknown {
             return Ok(value);
         }
-        let position = value.position;
-        Ok(Typed::new(self.settle(value, &Type::Text, -1)?, Type::Text, position))
+
+        let (position, collation) = (value.position, value.collation);
+        Ok(Typed {
+            collation,
+            ..Typed::new(self.settle(value, &Type::Text, -1)?, Type::Text, position)
+        })
     }
 
     /// Casts the alternatives of `construct` to their common type, which a NULL of it describes.
@@ -388,6 +412,8 @@ impl Typing<'_, '_> {
             .first()
             .and_then(|it| it.domain)
             .filter(|id| values.iter().all(|it| it.domain == Some(*id) && it.ty == ty));
+
+        let collation = self.names.common_collation(&values)?;
         let uniform = values.iter().all(|value| value.ty == ty && value.typmod == typmod);
         let scalars = values.into_iter().map(|value| {
             self.coerce_or(value, &ty, -1, CastContext::Implicit, |found| {
@@ -396,7 +422,10 @@ impl Typing<'_, '_> {
         });
         let scalars = scalars.collect::<Result<_>>()?;
         let common = Typed::literal(Datum::Null, ty, position);
-        Ok((scalars, Typed { typmod: if uniform { typmod } else { -1 }, domain, ..common }))
+        Ok((
+            scalars,
+            Typed { typmod: if uniform { typmod } else { -1 }, domain, collation, ..common },
+        ))
     }
 
     /// `nextval(sequence)` as a value of `column`.

@@ -99,6 +99,15 @@ pub fn definition_columns(catalog: &Catalog, definition: &Definition) -> Result<
     Ok(plain_columns(binder.resolved(&*parse_query(&definition.sql)?)?.columns()))
 }
 
+/// For each column of a stored query, the column of a relation that it shows unchanged.
+pub fn definition_origins(
+    catalog: &Catalog,
+    definition: &Definition,
+) -> Result<Vec<Option<(ObjectId, i16)>>> {
+    let output = stored_binder(catalog, definition)?.resolved(&*parse_query(&definition.sql)?)?;
+    Ok(output.fields.iter().map(|field| field.value.origin).collect())
+}
+
 /// A query with its views unexpanded, and the names of its columns.
 pub type Meaning = (Relation, Vec<String>);
 
@@ -142,7 +151,9 @@ impl Binder<'_> {
         self.names.meanings = Definition {
             sql,
             time_zone: zone_name,
+
             ctype: self.names.ctype,
+            collation: self.names.default_collation.cloned(),
             ..Definition::default()
         };
         let bound = self.query(query);

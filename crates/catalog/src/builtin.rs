@@ -87,10 +87,6 @@ pub fn is_predefined_role(id: ObjectId) -> bool {
     PREDEFINED_ROLES.iter().any(|role| role.0 == id)
 }
 
-/// By OID. All sort by code point, and all but the first know only ASCII's letters.
-pub const COLLATIONS: [(u32, &str); 4] =
-    [(100, "default"), (950, "C"), (951, "POSIX"), (962, "ucs_basic")];
-
 /// What a new data folder stores. Users may drop `public`, so these live in storage.
 pub fn initial_objects() -> Vec<Object> {
     let ledger = Item::Ledger(Durable { shard: LEDGER, retain_history: 0 });
@@ -162,3 +158,12 @@ pub const OPERATOR_CLASSES: &[(&str, u32, bool)] = &[
     ("ltree_ops", 15034, true), ("gist_ltree_ops", 15034, false), ("gin_trgm_ops", 25, false),
     ("gist_trgm_ops", 25, false),
 ];
+
+/// Its place in [`OPERATOR_CLASSES`]. The classes of btree_gist and of BRIN stand for their type's default.
+pub fn operator_class(name: &str) -> Option<usize> {
+    let place = |name: &str| OPERATOR_CLASSES.iter().position(|class| class.0 == name);
+    place(name).or_else(|| place(name.strip_prefix("gist_")?)).or_else(|| {
+        let kinds = ["_minmax_ops", "_minmax_multi_ops", "_bloom_ops", "_inclusion_ops"];
+        place(&format!("{}_ops", kinds.iter().find_map(|kind| name.strip_suffix(kind))?))
+    })
+}

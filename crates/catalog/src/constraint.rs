@@ -5,7 +5,7 @@ use freshet_repr::{CollectionId, Column, Datum, ObjectId};
 
 use crate::{Durable, Item};
 
-/// A primary key, a unique constraint or a unique index. The object's id is that of the index.
+/// A primary key, a unique constraint, a unique index or an exclusion constraint. The object's id is that of the index.
 #[derive(Clone, Debug)]
 pub struct UniqueKey {
     pub on: CollectionId,
@@ -61,6 +61,8 @@ pub struct IndexForm {
 #[derive(Clone, Debug, Default)]
 pub struct PartForm {
     pub operator_class: Option<String>,
+    /// In an exclusion constraint, the operator under which two rows collide in this part.
+    pub excludes: Option<String>,
     pub descending: bool,
     pub nulls_first: bool,
 }
@@ -118,6 +120,39 @@ impl UniqueKey {
 
     pub fn timing(&self) -> Timing {
         self.constraint.map_or(Timing::NotDeferrable, |constraint| constraint.timing)
+    }
+
+    pub fn is_exclusion(&self) -> bool {
+        self.form.parts.iter().any(|part| part.excludes.is_some())
+    }
+
+    /// What the entries of an exclusion constraint have in front of its key: the parts that must
+    /// be equal, and then the end of a range that must overlap. Both are places in the key.
+    pub fn search_parts(&self) -> (Vec<usize>, Option<usize>) {
+        let under = |operator: &'static str| {
+            let parts = self.form.parts.iter().enumerate();
+            parts
+                .filter(move |(_, part)| part.excludes.as_deref() == Some(operator))
+                .map(|(at, _)| at)
+        };
+        (under("=").collect(), under("&&").find(|at| self.columns[*at].ty.subtype().is_some()))
+    }
+
+    /// The length of an entry without the table's key.
+    pub fn entry_parts(&self) -> usize {
+        let (equal, range) = self.search_parts();
+        equal.len() + usize::from(range.is_some()) + self.key.len()
+    }
+
+    /// Sets `entry_key` for a table whose own key has this many columns.
+    pub fn fit_entries(&mut self, table_key: usize) {
+        let may_repeat = self.timing() != Timing::NotDeferrable || self.is_exclusion();
+        self.entry_key = self.entry_parts() + if may_repeat { table_key } else { 0 };
+    }
+
+    /// As `plain_columns`, whatever their collations.
+    pub fn collated_columns(&self) -> Option<Vec<usize>> {
+        self.key.iter().map(|part| part.uncollated().as_column()).collect()
     }
 
     /// The table's columns that make up the key, unless a part of it is an expression.

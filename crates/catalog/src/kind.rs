@@ -65,7 +65,10 @@ kinds! {
     Procedure: "procedure", "procedures", Namespace::Routine, Some(Class::Function);
     Aggregate: "aggregate", "aggregates", Namespace::Routine, Some(Class::Function);
     Routine: "routine", "routines", Namespace::Routine, Some(Class::Function);
-    Trigger: "trigger", "triggers", Namespace::Trigger, None;
+
+    Collation: "collation", "collations", Namespace::Collation, None;
+    Statistics: "statistics", "statistics objects", Namespace::Statistics, None;
+Trigger: "trigger", "triggers", Namespace::Trigger, None;
     Policy: "policy", "policies", Namespace::Policy, None;
 }
 
@@ -126,7 +129,10 @@ pub enum Item {
     Secret(Sealed),
     Connection(Connection),
     Sink(Sink),
+
     Stage(Stage),
+    Collation(crate::Collation),
+    Statistics(crate::ExtendedStatistics),
     /// Its name says which. Its parent is a database.
     Extension,
     /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
@@ -161,7 +167,10 @@ impl Item {
             Item::Secret(_) => ObjectKind::Secret,
             Item::Connection(_) => ObjectKind::Connection,
             Item::Sink(_) => ObjectKind::Sink,
+
             Item::Stage(_) => ObjectKind::Stage,
+            Item::Collation(_) => ObjectKind::Collation,
+            Item::Statistics(_) => ObjectKind::Statistics,
             Item::Extension => ObjectKind::Extension,
             Item::Table(_) if self.origin().is_some_and(|it| it.kind() != "table") => {
                 ObjectKind::Source
@@ -228,7 +237,10 @@ pub enum Namespace {
     Secret(ObjectId),
     Connection(ObjectId),
     Sink(ObjectId),
+
     Stage(ObjectId),
+    Collation(ObjectId),
+    Statistics(ObjectId),
     Routine(ObjectId),
     /// This and the next within a relation.
     Trigger(ObjectId),
@@ -269,7 +281,10 @@ impl Namespace {
             Namespace::Secret(_) => "secret",
             Namespace::Connection(_) => "connection",
             Namespace::Sink(_) => "sink",
+
             Namespace::Stage(_) => "stage",
+            Namespace::Collation(_) => "collation",
+            Namespace::Statistics(_) => "statistics object",
             Namespace::Extension(_) => "extension",
         };
         error!(DUPLICATE_OBJECT, "{word} \"{name}\" already exists")

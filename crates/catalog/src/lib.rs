@@ -3,6 +3,7 @@
 mod authority;
 pub mod builtin;
 mod cluster;
+mod collation;
 mod connection;
 mod constraint;
 mod database;
@@ -27,10 +28,15 @@ mod sequence;
 mod snapshot;
 pub mod source;
 pub mod stage;
+mod statistics;
 pub mod stored;
 mod trigger;
 mod user_type;
 
+pub use self::collation::{
+    C_COLLATION, Collation, DEFAULT_COLLATION, builtin_collation, builtin_collations,
+};
+pub use self::statistics::ExtendedStatistics;
 pub use authority::{Authority, Needs, denied};
 pub use cluster::{Cluster, Remote};
 pub use connection::{Access, Connection, ConnectionOption, System};

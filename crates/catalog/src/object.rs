@@ -228,6 +228,7 @@ pub struct Definition {
     pub time_zone: String,
     /// That of its database.
     pub ctype: freshet_repr::Ctype,
+    pub collation: Option<crate::Collation>,
     /// The bound query, kept by the binder. Views inside it are left for it to expand at each use.
     pub bound: OnceLock<Arc<Relation>>,
 }
@@ -268,7 +269,9 @@ impl Object {
         let tables = match &self.item {
             Item::Check(_) | Item::Trigger(_) | Item::Policy(_) => [self.parent, None],
             Item::ForeignKey(key) => [self.parent, Some(key.referenced_table)],
+
             Item::Sequence(sequence) => [sequence.owner.map(|owner| owner.table), None],
+            Item::Statistics(statistics) => [Some(statistics.table), None],
             _ => [None, None],
         };
         tables.into_iter().flatten()

@@ -216,7 +216,7 @@ impl Catalog {
                 .unique_keys(table.collection)
                 .find(|(_, key)| key.is_primary())?
                 .1
-                .plain_columns(),
+                .collated_columns(),
         }
     }
 

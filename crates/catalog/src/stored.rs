@@ -5,6 +5,7 @@
 //! `{"user":20000}`, and [`open`] looks that id up. Entries of an earlier version pass through the
 //! steps of [`upgrade`] first, so nothing else knows more than one format.
 
+mod copy;
 mod form;
 mod object;
 mod plan;
@@ -170,7 +171,7 @@ fn parse<T: DeserializeOwned>(entry: &[u8]) -> Result<T> {
 }
 
 /// For the entry of a materialized view or index.
-fn with_failing_plan(entry: &[u8], cause: &Error, types: &mut UserTypes) -> Option<Object> {
+fn with_failing_plan(entry: &[u8], cause: &Error, types: &mut UserTypes<'_>) -> Option<Object> {
     let mut entry: Value = parse(entry).ok()?;
     let item = entry.get_mut("item")?.as_object_mut()?.values_mut().next()?;
     let parts = vec![0; item.get("group").and_then(Value::as_array).map_or(0, Vec::len)];

@@ -265,7 +265,8 @@ impl Dataflow {
             Output::Arrangement { key } => Some(key),
             Output::Shards { .. } => None,
         };
-        let all = (workers, &self.plan, imports, key);
+
+        let all = (workers, &self.plan, imports, key, freshet_repr::collator::VERSION);
         Sha256::digest(bincode::serialize(&all).expect("workers are sent the same")).into()
     }
 }

@@ -9,11 +9,22 @@ pub const LATENCY_BOUNDS: [u64; 12] = [
 ];
 
 #[derive(Default)]
+
 pub struct CommitStatistics {
+    pub started_at: Start,
     /// The last is for those beyond all bounds.
     pub commits: [AtomicU64; LATENCY_BOUNDS.len() + 1],
     pub commit_micros: AtomicU64,
     pub conflicts: AtomicU64,
+}
+
+/// When the counting began, as a `timestamptz`.
+pub struct Start(pub i64);
+
+impl Default for Start {
+    fn default() -> Start {
+        Start(freshet_repr::datetime::wall_clock())
+    }
 }
 
 impl CommitStatistics {

@@ -1,5 +1,8 @@
 //! Databases.
 
+mod template;
+
+use freshet_catalog::Collation;
 use std::sync::Arc;
 
 use freshet_bind::AlterStep;
@@ -24,7 +27,7 @@ pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &[NamedOption]) -> 
         if let ("owner", Ok(role)) = (&*option.name.value, option.text()) {
             owner = role_id(draft, &RoleName::Named(role.to_owned()))?;
             require_member(draft, owner)?;
-        } else if !check_creation_option(draft, option)? {
+        } else if !check_creation_option(option)? {
             set_option(&mut database, option)?;
         }
     }
@@ -36,6 +39,24 @@ pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &[NamedOption]) -> 
     {
         database.ctype = freshet_repr::Ctype::Ascii;
     }
+
+    database.collation = default_collation(draft, &given)?;
+    let template = given("template").map(|name| find_template(draft, name)).transpose()?.flatten();
+    if let Some(own) = template.as_deref().map(database_of).transpose()? {
+        let names_locale = ["locale", "lc_collate", "lc_ctype", "icu_locale"]
+            .into_iter()
+            .any(|it| given(it).is_some());
+        if names_locale && (own.ctype, &own.collation) != (database.ctype, &database.collation) {
+            return Err(error!(
+                INVALID_PARAMETER_VALUE,
+                "new locale is incompatible with that of the template database"
+            )
+            .with_hint(
+                "Use the same locale as in the template database, or use template0 as template.",
+            ));
+        }
+        (database.ctype, database.collation) = (own.ctype, own.collation.clone());
+    }
     if !is_available(draft, Namespace::Database, name, new.if_not_exists)? {
         return Ok(());
     }
@@ -43,7 +64,51 @@ pub fn create(draft: &mut Draft<'_>, new: &NewName, options: &[NamedOption]) -> 
     let database =
         with_owner(draft, Object::builtin(id, None, name, Item::Database(database)), owner);
     draft.create(Object { create_sql: draft.statement.text().to_owned(), ..database })?;
-    draft.create(builtin::public_schema(schema, id))
+    match template {
+        Some(template) => template::copy(draft, &template, id),
+        None => draft.create(builtin::public_schema(schema, id)),
+    }
+}
+
+/// `None` for PostgreSQL's two empty ones.
+fn find_template(draft: &mut Draft<'_>, name: &str) -> Result<Option<Arc<Object>>> {
+    match draft.find(Name(Namespace::Database, name.to_owned())) {
+        Some(found) if database_of(&found)?.is_template || draft.authority.owns(&found) => {
+            Ok(Some(found))
+        }
+        Some(_) => bail!(INSUFFICIENT_PRIVILEGE, "permission denied to copy database \"{name}\""),
+        None if matches!(name, "template0" | "template1") => Ok(None),
+        None => bail!(INVALID_CATALOG_NAME, "template database \"{name}\" does not exist"),
+    }
+}
+
+fn default_collation<'a>(
+    draft: &mut Draft<'_>,
+    given: &dyn Fn(&'static str) -> Option<&'a str>,
+) -> Result<Option<Collation>> {
+    let is_icu = given("locale_provider").is_some_and(|it| it.eq_ignore_ascii_case("icu"));
+    let locale = match given(if is_icu { "icu_locale" } else { "lc_collate" }).or(given("locale")) {
+        _ if !is_icu && given("icu_locale").is_some() => {
+            bail!(
+                INVALID_OBJECT_DEFINITION,
+                "ICU locale cannot be specified unless locale provider is ICU"
+            )
+        }
+        None if is_icu => bail!(INVALID_PARAMETER_VALUE, "ICU locale must be specified"),
+        None => return Ok(None),
+        Some(locale) => locale.to_owned(),
+    };
+    let collation = Collation { locale, is_icu, is_deterministic: true };
+    match crate::collation::check(&collation) {
+        Err(error) if is_icu => Err(error),
+        // A dump names the locale of its source, which may be one of Windows, and must still be restorable.
+        Err(_) => {
+            let warning = error!(WARNING, "locale \"{}\" is not used", collation.locale);
+            draft.notices.push(warning.with_detail("Text sorts by code point in this database."));
+            Ok(None)
+        }
+        Ok(()) => Ok(Some(collation).filter(Collation::is_linguistic)),
+    }
 }
 
 pub fn alter(draft: &mut Draft<'_>, object: &Object, options: &[NamedOption]) -> Result<()> {
@@ -106,7 +171,7 @@ fn set_option(database: &mut Database, option: &NamedOption) -> Result<()> {
 }
 
 /// False if it is not one of the options that only `CREATE DATABASE` has.
-fn check_creation_option(draft: &mut Draft<'_>, option: &NamedOption) -> Result<bool> {
+fn check_creation_option(option: &NamedOption) -> Result<bool> {
     #[rustfmt::skip]
     const NAMES: [&str; 12] = [
         "collation_version", "encoding", "icu_locale", "lc_collate", "lc_ctype", "locale",
@@ -119,10 +184,9 @@ fn check_creation_option(draft: &mut Draft<'_>, option: &NamedOption) -> Result<
     let folded = value.to_ascii_lowercase().replace('-', "");
     let refuse = |feature| Err(locate(Error::unsupported(feature), option.name.span));
     match (name, &*folded) {
-        ("template", "template0" | "template1")
-        | ("locale" | "lc_collate", "c" | "posix" | "c.utf8")
-        | ("lc_ctype", _)
-        | ("locale_provider", "libc")
+        ("template", _)
+        | ("locale" | "lc_collate" | "lc_ctype" | "icu_locale" | "collation_version", _)
+        | ("locale_provider", "libc" | "icu")
         | ("strategy", "wal_log" | "file_copy")
         | ("tablespace", "pg_default") => {}
         ("encoding", _) => {
@@ -132,18 +196,7 @@ fn check_creation_option(draft: &mut Draft<'_>, option: &NamedOption) -> Result<
                 None => bail!(UNDEFINED_OBJECT, "{value} is not a valid encoding name"),
             }
         }
-        // A dump names the locale of its source, and must still be restorable.
-        ("locale" | "lc_collate", _) => draft.notices.push(
-            error!(WARNING, "locale \"{value}\" is not used")
-                .with_detail("Text sorts by code point in every database."),
-        ),
-        ("template", _) => {
-            let template = Name(Namespace::Database, value.to_owned());
-            if draft.find(template).is_none() {
-                bail!(INVALID_CATALOG_NAME, "template database \"{value}\" does not exist");
-            }
-            return refuse("copying a database".to_owned());
-        }
+
         ("tablespace", _) => bail!(UNDEFINED_OBJECT, "tablespace \"{value}\" does not exist"),
         _ => return refuse(format!("{} \"{value}\"", name.to_ascii_uppercase())),
     }

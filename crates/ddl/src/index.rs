@@ -4,6 +4,7 @@
 //! cluster can arrange the rows. On a plain view, that arrangement is all there is. With `UNIQUE`, the
 //! index of a table is a [`UniqueKey`] instead, which also has a shard that each commit writes.
 
+use freshet_syntax::tree::ObjectName;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -58,6 +59,21 @@ pub fn copy(draft: &mut Draft<'_>, copy: &CopyIndex) -> Result<()> {
     };
     let index = copy_with_plan(draft, &original, place, cluster);
     draft.create(index)
+}
+
+/// There is nothing to repair: entries are compacted as they change, none is ever left invalid, and a
+/// start rebuilds those of another version of a collation.
+pub fn reindex(draft: &mut Draft<'_>, kind: ObjectKind, name: &ObjectName) -> Result<()> {
+    let object = match kind {
+        ObjectKind::Table => draft.own_relation(name)?,
+        _ => draft.object(kind, name)?,
+    };
+    if kind == ObjectKind::Table && object.item.durable().is_none() {
+        bail!(WRONG_OBJECT_TYPE, "\"{}\" is not a table or materialized view", object.name);
+    } else if kind == ObjectKind::Database && object.id != draft.session.database {
+        bail!(FEATURE_NOT_SUPPORTED, "can only reindex the currently open database");
+    }
+    draft.authority.require_owner(&object)
 }
 
 /// An index goes only with its constraint, or with the index that it is inherited from.
@@ -210,7 +226,8 @@ fn bind_form(draft: &mut Draft<'_>, create: &CreateIndex, on: &Object) -> Result
 }
 
 /// A part of the key, and that as a column named by its text.
-fn bind_part(draft: &mut Draft<'_>, part: &Expr, on: &Object) -> Result<(Scalar, Column)> {
+
+pub fn bind_part(draft: &mut Draft<'_>, part: &Expr, on: &Object) -> Result<(Scalar, Column)> {
     let scope = RowScope::of(on);
     let mut bind = |inlining| {
         draft.bind(|binder| {
@@ -238,7 +255,8 @@ fn default_key(item: &Item, columns: &[Column]) -> Vec<Scalar> {
 }
 
 /// The middle of a generated name, such as `a_lower_expr_expr1`.
-fn key_name(key: &[(Expr, PartForm)], include: &[Ident]) -> String {
+
+pub fn key_name(key: &[(Expr, PartForm)], include: &[Ident]) -> String {
     let mut seen = HashSet::new();
     let distinct = |name: String| {
         let base = if name == "?column?" { "expr" } else { &name };

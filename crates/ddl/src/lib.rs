@@ -8,6 +8,7 @@
 //! session gets the draft's steps and carries them out. Nothing here does I/O.
 
 mod cluster;
+mod collation;
 mod composite;
 mod connection;
 mod database;
@@ -30,6 +31,7 @@ mod sequence;
 mod sink;
 mod source;
 mod stage;
+mod statistics;
 mod table;
 mod trigger;
 mod user_type;
@@ -56,6 +58,7 @@ use crate::object::{command_tag, configure, object_to_alter};
 pub use crate::pinned_plan::replan;
 pub use crate::role::password::{Verifier, verifier_for};
 pub use crate::source::schema_change::follow_upstream;
+pub use crate::statistics::{parts_sql as statistics_parts, sql as statistics_sql};
 use crate::table::constraint::alter::rename_constraint;
 use crate::table::show::constraint_sql;
 
@@ -88,11 +91,11 @@ pub fn bind(
         Syntax::Explain { statement: inner, start, options } => {
             let bound = bind(&statement.rest(inner, *start), parameters, session)?;
             let command = Command::Explain { command: Box::new(bound.command), options: *options };
-            let (command, columns) = freshet_bind::explained(command, options.as_json);
+            let (command, columns) = freshet_bind::explained(command, options.format);
             Ok(Bound { command, columns, ..bound })
         }
-        Syntax::ExplainObject { kind, name, aspect, as_json } => {
-            drafting(&|draft| pinned_plan::explain(draft, *kind, name, *aspect, *as_json))
+        Syntax::ExplainObject { kind, name, aspect, format } => {
+            drafting(&|draft| pinned_plan::explain(draft, *kind, name, *aspect, *format))
         }
         Syntax::ShowReplacements(schema) => {
             drafting(&|draft| materialized_view::replacement::show(draft, schema.as_ref()))
@@ -141,6 +144,23 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<String> {
         Ddl::CreateComposite(name, fields) => {
             (composite::create(draft, name, fields), "CREATE TYPE")
         }
+
+        Ddl::CreateCollation { name, original, options } => {
+            (collation::create(draft, name, original.as_ref(), options), "CREATE COLLATION")
+        }
+        Ddl::CreateStatistics { name, kinds, parts, table } => {
+            (statistics::create(draft, name, kinds, parts, table), "CREATE STATISTICS")
+        }
+        Ddl::DropAbsent { kind, subject } => {
+            let subject = draft.statement.excerpt(*subject);
+            draft.notice(format!("{kind} {subject} does not exist, skipping"));
+            return Ok(format!(
+                "DROP {}",
+                kind.trim_start_matches("procedural ").to_ascii_uppercase()
+            ));
+        }
+
+        Ddl::Reindex(kind, name) => (index::reindex(draft, *kind, name), "REINDEX"),
         Ddl::CreateDomain(it) => (domain::create(draft, it), "CREATE DOMAIN"),
         Ddl::CreateRoutine(it) => (
             routine::create(draft, it),
@@ -151,7 +171,7 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<String> {
         Ddl::CreatePolicy(it) => (policy::create(draft, it), "CREATE POLICY"),
         Ddl::CreateSecret(name, value) => (secret::create(draft, name, value), "CREATE SECRET"),
         Ddl::CreateCluster(name, it) => (cluster::create(draft, name, it), "CREATE CLUSTER"),
-        Ddl::CopyCluster(it) => (cluster::copy::create(draft, it), "COPY CLUSTER"),
+        Ddl::CopyCluster(it) => (cluster::copy::create(draft, it), "CREATE CLUSTER"),
         Ddl::CreateConnection(name, system, options) => {
             (connection::create(draft, name, *system, options), "CREATE CONNECTION")
         }
@@ -266,7 +286,10 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
         Item::Connection(it) => connection::sql(naming, name, it),
         Item::Sink(it) => sink::sql(naming, name, it),
         Item::Stage(it) => stage::sql(naming, name, it),
+
         Item::Extension => extension::sql(naming, object),
+        Item::Collation(it) => collation::sql(name, it),
+        Item::Statistics(it) => statistics::sql(naming, name, it),
         Item::Table(it) => match &it.origin {
             Some(origin) => {
                 source::show::sql(naming, object, origin) + &storage_options(it.durable, &[])

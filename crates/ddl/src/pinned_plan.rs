@@ -8,6 +8,7 @@ pub mod readers;
 pub mod sources;
 pub mod substitution;
 
+use freshet_syntax::tree::ExplainFormat;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -189,7 +190,7 @@ pub fn explain(
     kind: ObjectKind,
     name: &ObjectName,
     aspect: Aspect,
-    as_json: bool,
+    format: ExplainFormat,
 ) -> Result<Described> {
     let object = draft.object(kind, name)?;
     let (plan, cluster) = pinned(&object)?;
@@ -201,7 +202,7 @@ pub fn explain(
     };
     let explanation = freshet_plan::explain_pinned(&plan, &draft.context().environment(cluster));
     let measured = (aspect == Aspect::Measured).then_some(object);
-    Ok(explained(Command::ExplainPlan { explanation, measured, as_json }, as_json))
+    Ok(explained(Command::ExplainPlan { explanation, measured, format }, format))
 }
 
 /// A view or index like `original`, with its plan.

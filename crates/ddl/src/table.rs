@@ -94,7 +94,8 @@ pub fn create(draft: &mut Draft<'_>, create: &CreateTable) -> Result<()> {
         table.defaults[number] = Some(generation);
     }
     let copied_keys = likes.iter().filter_map(|like| copied_primary_key(draft, like)).collect();
-    set_primary_key(&place.name, &mut table, &constraints, copied_keys)?;
+
+    set_primary_key(&draft.catalog, &place.name, &mut table, &constraints, copied_keys)?;
     if let Some(written) = &create.partition_by {
         table.partitioning =
             Some(Box::new(bind_partitioning(draft, written, &place.name, &table)?));
@@ -217,6 +218,8 @@ fn add_constraints(
     constraints.sort_by_key(|constraint| match &constraint.kind {
         ConstraintKind::Check(_) => 0,
         ConstraintKind::Key(key) => 2 - u8::from(key.is_primary),
+
+        ConstraintKind::Exclusion(_) => 2,
         ConstraintKind::ForeignKey(_) => 3,
     });
     for (index, constraint) in constraints.iter().enumerate() {
@@ -241,8 +244,10 @@ fn is_same_key(first: &TableConstraint, second: &TableConstraint) -> bool {
         && one.nulls_distinct == other.nulls_distinct
 }
 
-/// Rows are stored by the primary key, unless it may be deferred and so hold duplicates for a while.
+/// Rows are stored by the primary key, unless it may be deferred and so hold duplicates for a while, or a
+/// collation says which values are equal.
 fn set_primary_key(
+    catalog: &Catalog,
     name: &str,
     table: &mut Table,
     constraints: &[&TableConstraint],
@@ -260,7 +265,10 @@ fn set_primary_key(
         return Err(second_primary_key(name));
     }
     columns.iter().for_each(|column| table.columns[*column].nullable = false);
-    if timing == Timing::NotDeferrable {
+
+    if timing == Timing::NotDeferrable
+        && columns.iter().all(|at| catalog.equality_of(&table.columns[*at]).is_none())
+    {
         table.key = TableKey::Primary { columns };
     }
     Ok(())
@@ -276,6 +284,7 @@ pub fn named_by(catalog: &Catalog, table: &Table) -> BTreeSet<ObjectId> {
     let ids_in = |ty: &Type| Vec::from_iter(ty.user_types().iter().map(|it| it.id));
     let mut ids: BTreeSet<_> =
         table.columns.iter().flat_map(|it| ids_in(&it.ty).into_iter().chain(it.domain)).collect();
+    ids.extend(table.columns.iter().filter_map(|it| Some(ObjectId(it.collation?.into()))));
     for default in table.defaults.iter().flatten() {
         default.value.visit(&mut |node| match node {
             Scalar::Literal(literal) => match (&literal.ty, literal.datum()) {
@@ -292,8 +301,14 @@ pub fn named_by(catalog: &Catalog, table: &Table) -> BTreeSet<ObjectId> {
     }
     let is_row_type = |it: &Object| table.columns.iter().any(|column| column.ty.uses(it.id));
     let is_kept = |it: &Object| {
-        matches!(it.item, Item::Type(_) | Item::Sequence(_) | Item::Domain(_) | Item::Routine(_))
-            || is_row_type(it)
+        matches!(
+            it.item,
+            Item::Type(_)
+                | Item::Sequence(_)
+                | Item::Domain(_)
+                | Item::Routine(_)
+                | Item::Collation(_)
+        ) || is_row_type(it)
     };
     ids.retain(|id| catalog.get(*id).is_some_and(|object| is_kept(object)));
     ids

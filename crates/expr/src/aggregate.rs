@@ -113,6 +113,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
         Date,
         Time,
         TimeTz,
+        Tid,
         Inet,
         Timestamp,
         TimestampTz,

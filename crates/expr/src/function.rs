@@ -8,6 +8,8 @@ mod bits;
 mod bytes;
 pub(crate) mod catalog;
 mod catalog_types;
+mod collation;
+mod system_columns;
 
 mod comparison;
 mod conditional;
@@ -78,7 +80,10 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     declare_lettered(list, regexp::declare);
     sequence::declare(list);
     series::declare(list);
+
     session::declare(list);
+    system_columns::declare(list);
+    collation::declare(list);
     text::declare(list);
     transcendental::declare(list);
 }

@@ -3,6 +3,7 @@
 mod aggregate;
 mod cast;
 mod clock;
+mod collated;
 mod context;
 mod declaration;
 mod function;
@@ -21,6 +22,7 @@ mod user;
 mod volatility;
 mod window;
 
+pub use self::collated::Collating;
 pub use aggregate::{Accumulator, Aggregate, AggregateFunction, Maintenance, Ranked};
 pub use cast::{cast, cast_context};
 pub use clock::{ClockContext, Drift};

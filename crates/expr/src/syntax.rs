@@ -4,7 +4,7 @@ use freshet_repr::{Column, Datum, Result, Type};
 
 use crate::{Function, Scalar};
 
-fn call(name: &str, types: Vec<Type>, returns: Type, arguments: Vec<Scalar>) -> Scalar {
+pub(crate) fn call(name: &str, types: Vec<Type>, returns: Type, arguments: Vec<Scalar>) -> Scalar {
     Scalar::Call(Function::builtin(name, types, returns, Vec::new()), arguments)
 }
 
@@ -31,6 +31,16 @@ pub fn row(fields: Vec<Scalar>, ty: &Type) -> Scalar {
 /// `tableoid` of a partitioned table: its OID, and then the number and the value of each column.
 pub fn leaf_of(arguments: Vec<Scalar>) -> Scalar {
     call("leaf_of", Vec::new(), Type::Oid, arguments)
+}
+
+/// `xmin` of a row with these columns.
+pub fn row_version(columns: Vec<Scalar>) -> Scalar {
+    call("row_version", Vec::new(), Type::Xid, columns)
+}
+
+/// `ctid` of a row that is stored under this key.
+pub fn row_address(key: Vec<Scalar>) -> Scalar {
+    call("row_address", Vec::new(), Type::Tid, key)
 }
 
 /// The field at `index`, from 0, of a record with these `fields`.

@@ -48,7 +48,10 @@ pub enum Defined<'a> {
     Function,
     /// That of a function in the standard's form.
     Body,
+
     Trigger,
+    Statistics,
+    StatisticsColumns,
 }
 
 /// What privileges are held on.
@@ -63,6 +66,7 @@ pub enum Securable<'a> {
     Function,
     Type,
     Role,
+    Parameter,
 }
 
 /// In bytes.
@@ -122,6 +126,11 @@ pub trait SystemCatalog {
 
     /// Whether policies apply to the session's role when it reads the relation.
     fn has_active_policies(&self, relation: u32) -> bool;
+
+    /// The events that it takes, as `pg_relation_is_updatable` gives them.
+    fn updatable_events(&self, oid: u32, column: Option<i16>, with_triggers: bool) -> i32;
+
+    fn server_start(&self) -> i64;
 
     /// Whether it is a user's table that outlives the session.
     fn is_publishable(&self, oid: u32) -> Option<bool>;

@@ -1,6 +1,7 @@
 //! `EXPLAIN`: one operator a line, above its indented inputs.
 
 mod logical;
+mod markup;
 mod physical;
 mod report;
 

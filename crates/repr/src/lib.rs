@@ -1,8 +1,10 @@
 //! Types, datums, packed rows, codecs and errors.
 
+pub mod address;
 mod array;
 pub mod charset;
 pub mod codec;
+pub mod collator;
 mod ctype;
 pub mod datetime;
 mod datum;

@@ -82,7 +82,11 @@ pub enum Type {
     RegConfig,
     Hstore,
     Ltree,
+
     Lquery,
+
+    Tid,
+    Xid8,
 }
 
 /// What the OID in a `regclass` or one of its kin refers to.

@@ -63,6 +63,9 @@ pub fn serve(
     };
     backend.report_settings();
     backend.send(Response::LoggedIn);
+    if let Some(warning) = crate::login::omitted_from_dump(&backend.session) {
+        backend.send(Response::Report(Severity::Warning, &warning));
+    }
     backend.ready();
     let result = backend.run();
     backend.send_notices();

@@ -2,6 +2,7 @@
 
 use crate::calls::Calls;
 use freshet_bind::AlterStep;
+use freshet_catalog::Item;
 use freshet_catalog::Operation;
 use freshet_repr::Result;
 
@@ -51,6 +52,23 @@ impl Session {
                     self.block.open()?.await_plan(object, replacement, &self.interrupt)?;
                 }
                 AlterStep::Redefine(view) => self.block.open()?.redefine(view),
+                AlterStep::CopyContents(copies) => {
+                    let catalog = self.catalog();
+                    for (original, copy) in &copies {
+                        if let (Item::Sequence(original), Some(Item::Sequence(copy))) =
+                            (&original.item, catalog.get(*copy).map(|it| &it.item))
+                        {
+                            let (value, is_called) = self.coordinator.sequence_value(original);
+                            self.coordinator.set_value(copy, value, is_called)?;
+                        }
+                    }
+                    // Rows that a foreign key has never checked are copied too.
+                    self.workspace(&SessionContext {
+                        is_replica: true,
+                        ..session_context.clone()
+                    })?
+                    .copy_rows(&copies)?;
+                }
                 AlterStep::RefreshSchema(table) => self.refresh_schema(&table)?,
                 AlterStep::Vacate { database, force } => {
                     if force {

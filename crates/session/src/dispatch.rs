@@ -290,7 +290,8 @@ impl Session {
                 self.attempt = None;
                 Outcome::of(vec![row], Tag::Counted("COPY"))
             }
-            Command::Declare { name, query, columns, options, tables } => {
+
+            Command::Declare { name, text, query, columns, options, tables } => {
                 if !options.is_held {
                     self.block.require_block("DECLARE CURSOR")?;
                 }
@@ -301,7 +302,7 @@ impl Session {
                     session_context.memory_limit,
                 );
                 cursor.borrow_mut().keep_keys(columns.len(), tables);
-                self.portals.declare(&name, &columns, options, cursor)?;
+                self.portals.declare((&name, text), &columns, options, cursor)?;
                 done("DECLARE CURSOR")
             }
             Command::Backup(name) => {
@@ -329,14 +330,14 @@ impl Session {
             Command::Explain { command, options } => {
                 let explanation =
                     self.explain(*command, options, (parameters, session_context), caller)?;
-                Outcome::explained(&explanation, options.as_json)
+                Outcome::explained(&explanation, options.format)
             }
-            Command::ExplainPlan { explanation, measured, as_json } => {
-                Outcome::explained(&executor.analyze(explanation, measured.as_deref())?, as_json)
+            Command::ExplainPlan { explanation, measured, format } => {
+                Outcome::explained(&executor.analyze(explanation, measured.as_deref())?, format)
             }
             Command::Prepare { name, parameters, statement } => {
                 let prepared = Prepared::new(Some(*statement), parameters, self)?;
-                self.prepared.insert(&name, prepared).map(|()| done("PREPARE"))?
+                self.prepared.insert(&name, prepared, true).map(|()| done("PREPARE"))?
             }
             Command::Execute { name, arguments } => {
                 let (prepared, values) =

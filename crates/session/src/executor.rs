@@ -1,6 +1,7 @@
 //! Running a bound statement that reads or writes rows. It takes a transaction, and no session.
 
 use crate::write::Writing;
+use freshet_syntax::tree::ExplainFormat;
 use std::borrow::Cow;
 use std::rc::Rc;
 
@@ -63,8 +64,13 @@ impl Outcome {
         Outcome::Rows(Stream::of(rows), tag)
     }
 
-    pub fn explained(explanation: &Explanation, as_json: bool) -> Outcome {
-        let texts = if as_json { vec![explanation.json()] } else { explanation.text() };
+    pub fn explained(explanation: &Explanation, format: ExplainFormat) -> Outcome {
+        let texts = match format {
+            ExplainFormat::Text => explanation.text(),
+            ExplainFormat::Json => vec![explanation.json()],
+            ExplainFormat::Xml => vec![explanation.xml()],
+            ExplainFormat::Yaml => vec![explanation.yaml()],
+        };
         let rows = texts.iter().map(|text| Row::pack([Datum::Text(text)]));
         Outcome::of(rows.collect(), Tag::Plain("EXPLAIN"))
     }

@@ -14,6 +14,7 @@ use freshet_repr::datetime::wall_clock;
 use freshet_repr::{Error, Interrupt, ObjectId, Result, bail, error};
 
 use crate::client::{Client, Login};
+use crate::session::Session;
 use crate::settings::SettingsStack;
 use crate::transaction::{SessionContext, Transaction};
 
@@ -132,4 +133,28 @@ pub fn admit<'a>(
     let stored = database.settings.iter().chain(&role.settings);
     let settings = SettingsStack::at_login((id, object.id), stored, login, &catalog)?;
     Ok((slot, object.id, settings))
+}
+
+/// `pg_dump` knows nothing of Freshet's own kinds of object, and prints what the server says of them.
+pub fn omitted_from_dump(session: &Session) -> Option<Error> {
+    session.settings.current().get("application_name").filter(|it| *it == "pg_dump")?;
+    let catalog = session.catalog();
+    let is_omitted = |it: &&Arc<Object>| {
+        it.item.origin().is_some()
+            || matches!(
+                it.item,
+                Item::Connection(_) | Item::Secret(_) | Item::Sink(_) | Item::Stage(_)
+            )
+    };
+    let names = Vec::from_iter(
+        catalog
+            .objects_in(session.database)
+            .filter(is_omitted)
+            .map(|it| format!("{} {}", it.item.kind(), it.name)),
+    );
+    (!names.is_empty()).then(|| {
+        error!(WARNING, "this dump lacks sources, sinks, connections, secrets and stages, and has the tables of sources as plain ones")
+            .with_detail(format!("The database has {}.", names.join(", ")))
+            .with_hint("BACKUP keeps everything. freshet_catalog.objects has the statement that creates each.")
+    })
 }

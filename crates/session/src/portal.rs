@@ -3,6 +3,7 @@
 //! `Bind` makes one that is unstarted. The first `Execute` starts its statement and keeps the rows as a
 //! [`Cursor`], from which that and each later `Execute` takes some. The end of the transaction closes it.
 
+use freshet_system::CursorInfo;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -42,6 +43,8 @@ pub struct Portal {
     prepared: Option<Rc<Prepared>>,
     /// `WITH HOLD`.
     is_held: bool,
+    /// Set for a cursor.
+    info: Option<Rc<CursorInfo>>,
 }
 
 #[derive(Clone)]
@@ -135,16 +138,33 @@ impl Portals {
         self.insert(name, columns, formats, State::Unstarted(prepared, parameters))
     }
 
+    pub fn cursors(&self) -> Vec<Rc<CursorInfo>> {
+        self.by_name.values().filter_map(|portal| portal.info.clone()).collect()
+    }
+
     pub fn declare(
         &mut self,
-        name: &str,
+        (name, statement): (&str, String),
         columns: &[OutputColumn],
         options: CursorOptions,
         cursor: Rc<RefCell<Cursor>>,
     ) -> Result<()> {
         let format = if options.is_binary { Format::Binary } else { Format::Text };
         let state = State::Open(cursor, Tag::Counted("SELECT"));
-        self.insert(name, Some(columns.into()), &[format], state)?.is_held = options.is_held;
+
+        let (CursorOptions { is_held, is_binary, .. }, scrolls) =
+            (options, options.scroll == Some(true));
+        let created_at = freshet_repr::datetime::wall_clock();
+        let info = CursorInfo {
+            name: name.to_owned(),
+            statement,
+            is_held,
+            is_binary,
+            scrolls,
+            created_at,
+        };
+        let portal = self.insert(name, Some(columns.into()), &[format], state)?;
+        (portal.is_held, portal.info) = (is_held, Some(Rc::new(info)));
         Ok(())
     }
 
@@ -162,7 +182,8 @@ impl Portals {
         let (serial, formats) = (self.opened, formats.into());
         let prepared =
             if let State::Unstarted(it, _) = &state { Some(Rc::clone(it)) } else { None };
-        let portal = Portal { serial, columns, formats, state, prepared, is_held: false };
+        let portal =
+            Portal { serial, columns, formats, state, prepared, is_held: false, info: None };
         Ok(self.by_name.entry(key(name)).insert_entry(portal).into_mut())
     }
 

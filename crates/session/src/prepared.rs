@@ -3,6 +3,7 @@
 //! `SELECT a FROM t WHERE k = $1` is bound once. After any change to the catalog or to `search_path`,
 //! its next run binds it again, and fails if `a` has another type by then.
 
+use freshet_system::PreparedInfo;
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -22,7 +23,11 @@ use crate::table_locks::TableLocks;
 
 /// The empty name is that of the unnamed statement. A copy costs next to nothing.
 #[derive(Clone, Default)]
-pub struct PreparedStatements(imbl::HashMap<String, Rc<Prepared>>);
+
+pub struct PreparedStatements(imbl::HashMap<String, Rc<Prepared>>, Listed);
+
+/// The named ones, as `pg_prepared_statements` shows them.
+type Listed = imbl::OrdMap<String, Rc<PreparedInfo>>;
 
 /// What a statement returns; `None` if not rows.
 pub type Columns = Option<Rc<[OutputColumn]>>;
@@ -82,9 +87,24 @@ impl Binding {
 }
 
 impl PreparedStatements {
-    pub fn insert(&mut self, name: &str, prepared: Prepared) -> Result<()> {
+    pub fn listed(&self) -> Listed {
+        self.1.clone()
+    }
+
+    pub fn insert(&mut self, name: &str, prepared: Prepared, is_from_sql: bool) -> Result<()> {
         if self.0.contains_key(name) {
             bail!(DUPLICATE_PREPARED_STATEMENT, "prepared statement \"{name}\" already exists");
+        }
+
+        if !name.is_empty() {
+            let info = PreparedInfo {
+                name: name.to_owned(),
+                statement: prepared.statement.as_ref().map_or("", Statement::text).to_owned(),
+                prepared_at: freshet_repr::datetime::wall_clock(),
+                parameter_types: prepared.parameters.iter().map(Type::oid).collect(),
+                is_from_sql,
+            };
+            self.1.insert(name.to_owned(), Rc::new(info));
         }
         self.0.insert(name.to_owned(), Rc::new(prepared));
         Ok(())
@@ -99,10 +119,12 @@ impl PreparedStatements {
 
     pub fn remove(&mut self, name: &str) {
         self.0.remove(name);
+        self.1.remove(name);
     }
 
     pub fn remove_named(&mut self) {
         self.0.retain(|name, _| name.is_empty());
+        self.1.clear();
     }
 }
 

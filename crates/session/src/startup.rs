@@ -21,7 +21,9 @@ pub fn open(config: Config) -> Result<Arc<Coordinator>> {
         crate::sources::schema::revise,
     )?;
     crate::temporary::drop_leftovers(&coordinator)?;
+
     Transaction::upgrade_partitions(&coordinator)?;
+    Transaction::upgrade_collations(&coordinator);
     freshet_system::warn_of_mutable_expressions(&coordinator.catalog());
     Ok(coordinator)
 }

@@ -359,7 +359,9 @@ impl Inputs<'_> {
             let rows = result.map(|(_, rows)| &rows[..]);
             if let Some(rows) = rows.or(row.filter(|_| collection == ROW).map(std::slice::from_ref))
             {
-                *node = Relation::Constant { rows: rows.to_vec(), arity };
+                // That of an upsert has one more column than `RETURNING` may read.
+                let rows = rows.iter().map(|row| row.as_ref().split_at(arity).0.to_row()).collect();
+                *node = Relation::Constant { rows, arity };
             }
         });
         before.query(relation, None, self.session_context)

@@ -1,10 +1,12 @@
 //! What makes two shapes equal.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use freshet_bind::{BoundShape, bind_definition};
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::Scalar;
+use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, numeric_modifier};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -18,6 +20,9 @@ pub struct Definition {
     /// With any hidden row id.
     pub columns: Vec<Column>,
     pub filter: Scalar,
+    /// What gives its rows, if not `filter`. Such a shape has a dataflow, and ends with the process.
+    #[serde(skip)]
+    pub query: Option<Query>,
     pub selected: Vec<usize>,
     /// Without one, rows are told apart by all their values and a number for each copy.
     pub key: Option<Vec<usize>>,
@@ -26,6 +31,15 @@ pub struct Definition {
     pub is_full: bool,
     /// The header that describes the selected columns.
     pub schema: Arc<str>,
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Query(pub Relation);
+
+impl Hash for Query {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        format!("{:?}", self.0).hash(state);
+    }
 }
 
 /// That of a table or materialized view.
@@ -43,8 +57,13 @@ impl Definition {
         Ok(hex::encode(Sha256::digest(serde_json::to_vec(self).map_err(Error::internal)?)))
     }
 
+    pub fn rows(&self) -> Relation {
+        let whole = || Relation::Get { collection: self.collection, arity: self.columns.len() };
+        self.query.as_ref().map_or_else(|| whole().filter([self.filter.clone()]), |it| it.0.clone())
+    }
+
     pub fn new(bound: BoundShape, is_full: bool, catalog: &Catalog) -> Result<Definition> {
-        let BoundShape { object, filter, selected } = bound;
+        let BoundShape { object, filter, query, selected } = bound;
         let (Some((collection, _)), Some(schema)) =
             (object.item.relation(), catalog.schema_of(&object))
         else {
@@ -68,6 +87,7 @@ impl Definition {
             relation: [schema.name.clone(), object.name.clone()],
             columns,
             filter,
+            query: query.map(Query),
             selected,
             key,
             hides_key,

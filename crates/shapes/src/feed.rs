@@ -99,7 +99,10 @@ impl Feed {
     ) -> Result<Arc<Feed>> {
         let (definition, _) = followers.first().ok_or_else(|| Error::internal("no shape"))?;
         let subscribe = Subscribe {
-            source: SubscribeSource::Durable(definition.collection),
+            source: match &definition.query {
+                Some(query) => SubscribeSource::Query(query.0.clone()),
+                None => SubscribeSource::Durable(definition.collection),
+            },
             // Each request is checked instead.
             needs: Default::default(),
             provenance: Default::default(),
@@ -114,7 +117,10 @@ impl Feed {
             Subscription::start(transaction, subscribe, &[], session_context, settings)?;
         definition.key.iter().for_each(|key| subscription.keep_together(key.clone()));
         let collection = Arc::clone(subscription.collection());
-        let (hold, replayable) = (collection.shard.hold(time)?, collection.shard.hold(time)?);
+        let (hold, mut replayable) = (collection.shard.hold(time)?, collection.shard.hold(time)?);
+        if definition.query.is_some() {
+            replayable.advance(Time::MAX);
+        }
         let (members, matcher, joined) = Default::default();
         let relation = (definition.collection, None);
         let mut state =

@@ -16,6 +16,7 @@ mod message;
 mod restart;
 mod snapshot;
 mod spool;
+mod subset;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -39,11 +40,13 @@ use self::restart::Marked;
 use self::snapshot::Snapshot;
 use self::spool::Spool;
 
-pub use freshet_bind::ShapeText;
+pub use freshet_bind::{ShapeText, SubsetText};
 
 pub use self::log::Offset;
 
 const MAX_SHAPES: usize = 10_000;
+/// Each of those with a subquery has a dataflow and a thread.
+const MAX_QUERY_SHAPES: usize = 1000;
 /// How long a request may wait for a view or a source.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -74,6 +77,8 @@ pub struct ShapeRequest {
     pub is_full: bool,
     pub start: Start,
     pub is_live: bool,
+    /// Asks for these rows, in place of the messages after `start`.
+    pub subset: Option<SubsetText>,
     /// A handle that the client will not take again.
     pub expired_handle: Option<String>,
 }
@@ -184,7 +189,7 @@ impl Shapes {
             Start::After { handle, offset } => (handle.clone(), *offset),
         };
         // Taken first, so that the log has all up to it.
-        let time = shape.feed.time();
+        let (time, from) = (shape.feed.time(), offset);
         let page = if offset.is_in_snapshot() {
             let mut snapshot = shape.snapshot.lock();
             match handle == shape.handle(&snapshot) {
@@ -208,6 +213,12 @@ impl Shapes {
                 *snapshot = Snapshot::new(&self.coordinator);
             }
             return Ok(Answer::Refetch(shape.handle(&snapshot)));
+        };
+        let (messages, offset, news) = match &request.subset {
+            Some(subset) => {
+                (self.subset(subset, &shape.definition, from.time, session_context)?, from, None)
+            }
+            None => (messages, offset, news),
         };
         let (schema, complete_until) =
             (Arc::clone(&shape.definition.schema), time.max(offset.time));
@@ -234,14 +245,12 @@ impl Shapes {
         })
     }
 
-    /// With its relation.
-    fn bind(
+    fn binding<T>(
         &self,
-        text: &ShapeText,
-        is_full: bool,
         transaction: &Transaction,
         session_context: &SessionContext,
-    ) -> Result<(Arc<Definition>, Arc<Object>)> {
+        bind: impl FnOnce(&BindContext<'_>) -> Result<T>,
+    ) -> Result<T> {
         let catalog = transaction.catalog();
         let role = catalog.role_named(&self.config.role)?.id;
         let context = BindContext {
@@ -258,7 +267,21 @@ impl Shapes {
             cursors: None,
             contents: &(),
         };
-        let bound = bind_shape(text, &context)?;
+        bind(&context)
+    }
+
+    /// With its relation.
+    fn bind(
+        &self,
+        text: &ShapeText,
+        is_full: bool,
+        transaction: &Transaction,
+        session_context: &SessionContext,
+    ) -> Result<(Arc<Definition>, Arc<Object>)> {
+        let (bound, catalog) = (
+            self.binding(transaction, session_context, |it| bind_shape(text, it))?,
+            transaction.catalog(),
+        );
         let object = Arc::clone(&bound.object);
         Ok((Arc::new(Definition::new(bound, is_full, catalog)?), object))
     }
@@ -284,8 +307,18 @@ impl Shapes {
         if shapes.len() >= MAX_SHAPES {
             bail!(CONFIGURATION_LIMIT_EXCEEDED, "there are {MAX_SHAPES} shapes already");
         }
+        let is_shared = definition.query.is_none();
+        if !is_shared && shapes.keys().filter(|it| it.query.is_some()).count() >= MAX_QUERY_SHAPES {
+            bail!(
+                CONFIGURATION_LIMIT_EXCEEDED,
+                "there are {MAX_QUERY_SHAPES} shapes with subqueries already"
+            );
+        }
         let mut feeds = self.feeds.lock();
-        let joined = feeds.get(&definition.collection).and_then(|feed| feed.join(&definition));
+        let joined = feeds
+            .get(&definition.collection)
+            .filter(|_| is_shared)
+            .and_then(|feed| feed.join(&definition));
         let (feed, log) = match joined {
             Some(joined) => joined,
             None => {
@@ -304,13 +337,13 @@ impl Shapes {
                 )
             }
         };
-        feeds.insert(definition.collection, Arc::clone(&feed));
+        feeds.extend(is_shared.then(|| (definition.collection, Arc::clone(&feed))));
         let time = log.quiet_since(0).time;
         let shape = self.new_shape(self.coordinator.new_stamp(), &definition, (feed, log));
         shapes.insert(definition, Arc::clone(&shape));
         drop((feeds, shapes));
         // It can be read even while nothing can commit.
-        if let Err(error) = self.mark(&shape, request, time) {
+        if is_shared && let Err(error) = self.mark(&shape, request, time) {
             tracing::warn!(%error, "a shape will not outlast a restart");
         }
         Ok(shape)

@@ -188,6 +188,22 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    /// For messages that are sent once, and so need not be kept.
+    pub fn into_messages(self) -> Result<Vec<u8>> {
+        let mut messages = Vec::new();
+        for piece in self.pieces {
+            if !self.spool.read(piece, &mut messages)? {
+                bail!(SERIALIZATION_FAILURE, "the messages have just expired");
+            }
+        }
+        messages.extend(self.pending);
+        Ok(messages)
+    }
+
+    pub fn size(&self) -> usize {
+        self.spooled + self.pending.len()
+    }
+
     pub fn finish(mut self) -> Result<Vec<Piece>> {
         self.spill().map(|()| self.pieces)
     }

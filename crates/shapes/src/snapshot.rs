@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use freshet_coordinator::Coordinator;
-use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Time, bail};
 use freshet_session::{SessionContext, Transaction};
 
@@ -63,10 +62,9 @@ impl Snapshot {
         {
             bail!(SERIALIZATION_FAILURE, "the relation has just been changed");
         }
-        let (collection, arity) = (definition.collection, definition.columns.len());
-        let relation = Relation::Get { collection, arity }.filter([definition.filter.clone()]);
+
         let mut writer = Writer::new(definition, spool, None);
-        for row in transaction.query(relation, None, session_context)? {
+        for row in transaction.query(definition.rows(), None, session_context)? {
             session_context.interrupt.check()?;
             let (row, copies) = row?;
             writer.first(row.as_ref(), copies)?;

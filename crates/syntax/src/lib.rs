@@ -155,6 +155,11 @@ pub fn parse_expression(text: &str) -> Result<Expr> {
     parse_whole(text, Reader::expression)
 }
 
+/// What follows `ORDER BY`.
+pub fn parse_order(text: &str) -> Result<Vec<tree::SortBy>> {
+    parse_whole(text, Reader::sort_keys)
+}
+
 fn parse_whole<T>(text: &str, item: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
     let mut lexer = Lexer::new(text);
     let reader = &mut Reader::new(statement_tokens(lexer.next_token()?, &mut lexer)?);

@@ -30,7 +30,14 @@ pub fn declare(list: &mut Vec<Declaration>) {
             conislocal: bool = session.catalog.inherited_from(constraint.object).is_none(),
             coninhcount: int4 = i32::from(session.catalog.inherited_from(constraint.object).is_some()),
             connoinherit: bool = constraint.kind != "c",
-            conkey: _int2 = unless_empty(&numbers(object, &constraint.columns)),
+
+            conkey: _int2 = match &constraint.object.item {
+                Item::UniqueKey(unique) if unique.is_exclusion() => {
+                    let number = |part: &Scalar| part.as_column().map_or(0, |at| object.item.column_number(at));
+                    Some(Vec::from_iter(unique.key.iter().map(number)))
+                }
+                _ => Some(numbers(object, &constraint.columns)).filter(|it| !it.is_empty()),
+            },
             confkey: _int2 = constraint.foreign.and_then(|key| {
                 Some(numbers(session.catalog.get(key.referenced_table)?, &key.referenced_columns))
             }),
@@ -115,8 +122,13 @@ impl SessionCatalog {
                 id: constraint.id,
                 object: index.object,
                 name: &index.object.name,
-                kind: if constraint.is_primary { "p" } else { "u" },
-                columns: index.unique?.plain_columns()?,
+
+                kind: match constraint.is_primary {
+                    true => "p",
+                    false if index.unique?.is_exclusion() => "x",
+                    false => "u",
+                },
+                columns: index.key.iter().flat_map(Scalar::support).collect(),
                 index: Some(index.object.id),
                 timing: constraint.timing,
                 is_valid: true,

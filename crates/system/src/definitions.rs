@@ -1,5 +1,6 @@
 //! The SQL of objects: `pg_get_expr` and its kin, and the views that call them.
 
+use freshet_catalog::View;
 use std::fmt;
 
 use freshet_bind::naming::routine;
@@ -12,8 +13,22 @@ use freshet_repr::{CollectionId, ObjectId, Result, Row, codec, error};
 
 use crate::{SessionCatalog, declaration, routines};
 
+/// Nothing is stored in blocks that could be counted.
+const TABLE_BLOCKS: &str = "SELECT relid, schemaname, relname, 0::int8 AS heap_blks_read, 0::int8 AS heap_blks_hit,
+    0::int8 AS idx_blks_read, 0::int8 AS idx_blks_hit, NULL::int8 AS toast_blks_read, NULL::int8 AS toast_blks_hit,
+    NULL::int8 AS tidx_blks_read, NULL::int8 AS tidx_blks_hit FROM pg_stat_user_tables";
+const INDEX_BLOCKS: &str = "SELECT relid, indexrelid, schemaname, relname, indexrelname,
+    0::int8 AS idx_blks_read, 0::int8 AS idx_blks_hit FROM pg_stat_user_indexes";
+
 /// These are written in SQL, so that a query which wants no definition pays for none.
-const VIEWS: [(u64, ObjectId, &str, &str); 3] = [
+
+const VIEWS: [(u64, ObjectId, &str, &str); 9] = [
+    (12142, PG_CATALOG, "pg_stat_all_tables", "TABLE pg_stat_user_tables"),
+    (12183, PG_CATALOG, "pg_stat_all_indexes", "TABLE pg_stat_user_indexes"),
+    (12170, PG_CATALOG, "pg_statio_all_tables", TABLE_BLOCKS),
+    (12179, PG_CATALOG, "pg_statio_user_tables", TABLE_BLOCKS),
+    (12196, PG_CATALOG, "pg_statio_all_indexes", INDEX_BLOCKS),
+    (12205, PG_CATALOG, "pg_statio_user_indexes", INDEX_BLOCKS),
     (
         12028,
         PG_CATALOG,
@@ -108,6 +123,7 @@ impl declaration::Value for Tree {
 
 impl Tree {
     fn parse(text: &str) -> Option<Tree> {
+        let text = text.strip_prefix("({").unwrap_or(text);
         let mut words = text.split(codec::is_space);
         let (kind, id) = (words.next()?, ObjectId(words.next()?.parse().ok()?));
         Some(match kind {
@@ -125,6 +141,20 @@ impl Tree {
 }
 
 impl SessionCatalog {
+    /// With the origin of each column, in the form in which PostgREST finds it in PostgreSQL's trees.
+    pub(crate) fn query_tree(&self, id: ObjectId, view: &View) -> String {
+        let origins =
+            freshet_bind::definition_origins(&self.catalog, &view.definition).unwrap_or_default();
+        let entry = |(number, origin): (usize, Option<(ObjectId, i16)>)| {
+            let (table, column) = origin.unwrap_or((ObjectId(0), 0));
+            format!(
+                "{{TARGETENTRY :resno {number} :resorigtbl {table} :resorigcol {column} :resjunk false}}"
+            )
+        };
+        let entries = Vec::from_iter((1..).zip(origins).map(entry)).join(" ");
+        format!("({{{} :targetList ({entries}) :override 0}})", Tree::Query(id))
+    }
+
     pub(crate) fn sql_of(
         &self,
         what: Defined<'_>,
@@ -147,6 +177,20 @@ impl SessionCatalog {
             Defined::Body => own
                 .filter(|(_, it)| matches!(it.body, RoutineBody::StandardSql(_)))
                 .map(|(object, it)| Ok(naming.standard_body(object, it))),
+
+            Defined::Statistics | Defined::StatisticsColumns => {
+                self.object(oid).and_then(|object| {
+                    let statistics = crate::statistics::extended(object)?;
+                    Some(Ok(match what {
+                        Defined::Statistics => freshet_ddl::statistics_sql(
+                            naming,
+                            &naming.fully_qualified(object),
+                            statistics,
+                        ),
+                        _ => freshet_ddl::statistics_parts(naming, statistics),
+                    }))
+                })
+            }
             Defined::Trigger => self.trigger_sql(oid, pretty),
             Defined::Constraint if let Some((domain, check)) = self.domain_check(oid) => {
                 Some(naming.domain_check(domain, check, pretty))

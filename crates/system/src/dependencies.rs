@@ -23,7 +23,10 @@ const PG_NAMESPACE: u32 = 2615;
 const PG_REWRITE: u32 = 2618;
 const PG_TRIGGER: u32 = 2620;
 const PG_EXTENSION: u32 = 3079;
+
 const PG_POLICY: u32 = 3256;
+const PG_STATISTIC_EXT: u32 = 3381;
+const PG_COLLATION: u32 = 3456;
 
 /// The kinds of dependency, as `pg_depend.deptype`.
 const NORMAL: &str = "n";
@@ -79,7 +82,10 @@ impl Address {
             Listing::Routine => PG_PROC,
             Listing::Trigger => PG_TRIGGER,
             Listing::Policy => PG_POLICY,
+
             Listing::Extension => PG_EXTENSION,
+            Listing::Collation => PG_COLLATION,
+            Listing::Statistics => PG_STATISTIC_EXT,
             Listing::Constraint => PG_CONSTRAINT,
             Listing::Relation(_) | Listing::None => PG_CLASS,
         };
@@ -130,7 +136,13 @@ fn named_in(scalar: &Scalar) -> Vec<Address> {
                 found.push(Address::new(PG_CLASS, ObjectId(id as u64)));
             }
         }
+
         Scalar::Literal(literal) => found.extend(Address::of_type(&literal.ty)),
+        _ if let Some((_, id @ 1..)) = node.as_collated()
+            && freshet_catalog::builtin_collation(id).is_none() =>
+        {
+            found.push(Address { class: PG_COLLATION, id, column: 0 });
+        }
         Scalar::Call(function, _) => {
             found.extend(
                 Address::of_type(function.returns())
@@ -175,7 +187,10 @@ impl SessionCatalog {
         }
         let schema = self.catalog.schema_of(object).map(|schema| Address::of(schema));
         all.add(own, schema, NORMAL);
-        if Listing::of(object) == Listing::Type {
+
+        if let Item::Statistics(statistics) = &object.item {
+            all.add(own, [Address::new(PG_CLASS, statistics.table)], AUTOMATIC);
+        } else if Listing::of(object) == Listing::Type {
             all.add(Address { id: own.id | USER_ARRAY_OID_BIT, ..own }, [own], INTERNAL);
         } else if let Some(sequence) = sequence(object) {
             if let Some(owner) = sequence.owner
@@ -204,7 +219,15 @@ impl SessionCatalog {
         for (index, column) in columns.iter().enumerate() {
             let ty =
                 column.domain.map(|id| Address::new(PG_TYPE, id)).or(Address::of_type(&column.ty));
+
             all.add(Address::of_column(relation, index), ty, NORMAL);
+            let collation =
+                column.collation.filter(|oid| freshet_catalog::builtin_collation(*oid).is_none());
+            all.add(
+                Address::of_column(relation, index),
+                collation.map(|id| Address { class: PG_COLLATION, id, column: 0 }),
+                NORMAL,
+            );
         }
         for (number, default) in defaults(relation) {
             let from = Address::new(PG_ATTRDEF, default.id);

@@ -2,7 +2,8 @@
 
 use freshet_bind::naming::routine;
 use freshet_bind::object::column_named;
-use freshet_catalog::builtin::{self, COLLATIONS};
+use freshet_catalog::Event;
+use freshet_catalog::builtin::{self};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
@@ -41,7 +42,11 @@ impl SystemCatalog for SessionCatalog {
                 Some(naming.is_visible(own))
             }
             Registry::Proc | Registry::Procedure => Some(routine(oid)?.schema == "pg_catalog"),
-            Registry::Collation => COLLATIONS.iter().any(|known| known.0 == oid).then_some(true),
+            Registry::Collation => naming.collation_name(oid).map(|_| {
+                self.object(oid).is_none_or(|it| {
+                    !matches!(it.item, Item::Collation(_)) || naming.is_visible(it)
+                })
+            }),
             Registry::Namespace | Registry::Role => naming.object_name(registry, oid).map(|_| true),
         }
     }
@@ -132,6 +137,26 @@ impl SystemCatalog for SessionCatalog {
 
     fn leaf_of(&self, table: u32, row: &[freshet_repr::Datum<'_>]) -> Result<Option<u32>> {
         self.leaf(table, row)
+    }
+
+    fn updatable_events(&self, oid: u32, column: Option<i16>, with_triggers: bool) -> i32 {
+        let Some(object) = self.object(oid) else { return 0 };
+        let is_updatable = match column.map(|number| object.item.column_index(number)) {
+            Some(None) => return 0,
+            column => self.is_updatable(object, column.flatten()),
+        };
+        let takes = |event| {
+            is_updatable || (with_triggers && self.catalog.has_instead_of(object.id, event))
+        };
+        [(Event::Update, 4), (Event::Insert, 8), (Event::Delete, 16)]
+            .into_iter()
+            .filter(|it| takes(it.0))
+            .map(|it| it.1)
+            .sum()
+    }
+
+    fn server_start(&self) -> i64 {
+        self.coordinator.statistics.started_at.0
     }
 
     fn is_publishable(&self, oid: u32) -> Option<bool> {

@@ -5,7 +5,7 @@ mod constraints;
 mod domains;
 
 use freshet_bind::object::columns_of;
-use freshet_catalog::builtin::{COLLATIONS, EVERYBODY, INFORMATION_SCHEMA};
+use freshet_catalog::builtin::{EVERYBODY, INFORMATION_SCHEMA};
 use freshet_catalog::{Grant, Item, Object, Privileges};
 use freshet_repr::Column;
 
@@ -76,12 +76,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             table_name: name = table.name,
             column_name: name = column,
         }
-        view 13012 collations of Server for (_, name) in (COLLATIONS) {
-            collation_catalog: name = session.database_name(),
-            collation_schema: name = "pg_catalog",
-            collation_name: name = name,
-            pad_attribute: varchar = "NO PAD",
-        }
+
         view 13013 character_sets of Server for () in ([()]) {
             character_set_catalog: name = NULL,
             character_set_schema: name = NULL,
@@ -126,7 +121,8 @@ impl SessionCatalog {
     }
 
     /// Without triggers, in one column or in any.
-    fn is_updatable(&self, object: &Object, column: Option<usize>) -> bool {
+
+    pub(crate) fn is_updatable(&self, object: &Object, column: Option<usize>) -> bool {
         let Item::View(view) = &object.item else { return matches!(object.item, Item::Table(_)) };
         let Ok(Ok(own)) = freshet_bind::updatable(&self.catalog, view) else { return false };
         let places = column.map_or(&own.places[..], |at| &own.places[at..=at]);

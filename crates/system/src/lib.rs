@@ -6,6 +6,7 @@
 //! them, and runs the declaration of `pg_class` in `relations.rs` on each.
 
 mod activity;
+mod collations;
 mod connectors;
 mod constraints;
 mod declaration;
@@ -21,6 +22,7 @@ mod loads;
 mod locks;
 mod metrics;
 mod mutable;
+mod open_statements;
 mod partitions;
 mod privileges;
 mod procedures;
@@ -48,12 +50,15 @@ use self::declaration::{About, Declaration};
 use self::listing::Listing;
 pub use self::metrics::metrics;
 pub use self::mutable::warn_of_mutable_expressions;
+pub use self::open_statements::{CursorInfo, PreparedInfo};
 pub use self::session_catalog::{ReadLog, SessionCatalog};
 pub use self::settings::{SessionSettings, SettingInfo};
 
 static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     let mut list = Vec::new();
     activity::declare(&mut list);
+
+    collations::declare(&mut list);
     connectors::declare(&mut list);
     constraints::declare(&mut list);
     dependencies::declare(&mut list);
@@ -64,6 +69,8 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     loads::declare(&mut list);
     locks::declare(&mut list);
     mutable::declare(&mut list);
+
+    open_statements::declare(&mut list);
     partitions::declare(&mut list);
     relations::declare(&mut list);
     roles::declare(&mut list);

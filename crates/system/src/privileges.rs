@@ -17,7 +17,7 @@ fn privileges_of(kind: Securable<'_>) -> Privileges {
         Securable::Schema => Class::Schema.privileges(),
         Securable::Database => Class::Database.privileges(),
         Securable::Function => Class::Function.privileges(),
-        Securable::Type | Securable::Role => Privileges::USAGE,
+        Securable::Type | Securable::Role | Securable::Parameter => Privileges::USAGE,
     }
 }
 
@@ -35,6 +35,9 @@ impl SessionCatalog {
             Some(Reference::Name(name)) => self.catalog.role_named(name)?.id,
             Some(Reference::Number(oid)) => ObjectId(oid.into()),
         };
+        if let Securable::Parameter = kind {
+            return Ok(Some(self.catalog.is_superuser(role)));
+        }
         let found = self.find_securable(kind, object)?;
         let (is_role, mut is_held) = (matches!(kind, Securable::Role), false);
         for written in privileges.split(',').map(str::trim) {
@@ -93,7 +96,7 @@ impl SessionCatalog {
             Securable::Schema => Registry::Namespace,
             Securable::Function => Registry::Procedure,
             Securable::Type => Registry::Type,
-            Securable::Role => Registry::Role,
+            Securable::Role | Securable::Parameter => Registry::Role,
             Securable::Table
             | Securable::AnyColumn
             | Securable::Column(_)

@@ -1,5 +1,7 @@
 //! What the optimizer knows of the values in each column.
 
+use crate::declaration::Vector;
+use freshet_catalog::{ExtendedStatistics, Item};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -13,6 +15,19 @@ use crate::declaration::{Declaration, NULL, relations, unless_empty};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
+        table 3381 pg_statistic_ext of Objects for it in (extended(object)) {
+            oid: oid = object.id,
+            stxrelid: oid = it.table,
+            stxname: name = object.name,
+            stxnamespace: oid = object.parent,
+            stxowner: oid = object.rights.owner,
+            stxstattarget: int4 = -1,
+            stxkeys: int2vector = Vector(it.columns.clone()),
+            stxkind: _char = Vec::from_iter([("ndistinct", "d"), ("dependencies", "f"), ("mcv", "m")].into_iter()
+                .filter(|(kind, _)| it.kinds.is_empty() || it.kinds.iter().any(|own| own == kind))
+                .map(|(_, letter)| letter).chain(it.expressions.first().map(|_| "e"))),
+            stxexprs: pg_node_tree = NULL,
+        }
         view 12053 pg_stats of Objects [tablename] for (column, it) in (session.column_statistics(object)) {
             schemaname: name = session.schema_name(object),
             tablename: name = object.name,
@@ -63,4 +78,8 @@ impl SessionCatalog {
         };
         values.flat_map(Row::iter).map(text).collect()
     }
+}
+
+pub fn extended(object: &Object) -> Option<&ExtendedStatistics> {
+    if let Item::Statistics(it) = &object.item { Some(it) } else { None }
 }

@@ -8,8 +8,11 @@ use freshet_catalog::{Item, Object, Timing};
 use freshet_repr::{Error, ObjectId, Result, Row, RowRef, ShardId, bail};
 
 use crate::Workspace;
+use crate::entries::Entries;
+use crate::indexed::IndexWriter;
 use crate::locks::RowMode;
 use crate::reference::{Ends, Removal};
+use crate::workspace::table_of;
 use crate::writer::TableWriter;
 
 #[derive(Default)]
@@ -34,7 +37,10 @@ struct PendingCheck {
 pub enum Cause {
     NewReference,
     Removal,
+
     Duplicate,
+    /// Under an exclusion constraint. The key is a whole entry.
+    Collision,
     /// Under `MATCH FULL`. The key is the one by which the table stores the row.
     MixedNulls,
 }
@@ -200,10 +206,19 @@ impl Workspace<'_> {
                     return Err(self.violations(table).duplicate_key(object, key, false));
                 }
             }
-            (
-                Cause::MixedNulls | Cause::NewReference | Cause::Removal | Cause::Duplicate,
-                other,
-            ) => {
+
+            (Cause::Collision, Item::UniqueKey(unique)) => {
+                let Some((table, durable)) = catalog.owner_of(unique.on).zip(unique.durable) else {
+                    return Ok(());
+                };
+                let entries = Entries::new(object, table_of(table)?)?;
+                let mut index = IndexWriter { entries, writer: self.keyed(durable.shard)? };
+                // The row may have changed again since.
+                if index.writer.get(key)?.is_some() {
+                    self.violations(table).refuse(index.collision(key)?, false)?;
+                }
+            }
+            (_, other) => {
                 return Err(Error::internal(format!("a check is about a {}", other.kind())));
             }
         }

@@ -85,7 +85,9 @@ impl<'t> Workspace<'t> {
         let mut writer = self.keyed(durable.shard)?;
         self.for_each_row(table, |row| {
             let Some(entry) = entries.of(row)? else { return Ok(()) };
-            let may_repeat = unique.timing() != Timing::NotDeferrable;
+
+            self.violations(table).refuse(entries.collision(&mut writer, entry.as_ref())?, true)?;
+            let may_repeat = !unique.is_exclusion() && unique.timing() != Timing::NotDeferrable;
             let duplicate = match may_repeat && writer.count(entries.split(&entry).0, 1)? > 0 {
                 true => Some(Duplicate(entry)),
                 false => writer.insert(entry)?,
@@ -119,7 +121,9 @@ impl<'t> Workspace<'t> {
             writer.replace(Some(RowRef::from_bytes(entry)), None)?;
         }
         for (entry, _) in diffs.iter().filter(|(_, diff)| **diff > 0) {
-            if let Some(Duplicate(entry)) = writer.insert(RowRef::from_bytes(entry).to_row())? {
+            let entry = RowRef::from_bytes(entry).to_row();
+            self.violations(table).refuse(entries.collision(&mut writer, entry.as_ref())?, true)?;
+            if let Some(Duplicate(entry)) = writer.insert(entry)? {
                 return Err(self.violations(table).duplicate_key(object, entry.as_ref(), true));
             }
         }

@@ -124,5 +124,10 @@ fn label(layout: &IndexLayout, relation: &Object, base: &Shard) -> Result<Label>
         (ENTRY_VERSION, base.id, generation, base.retained_history(), Vec::from_iter(read)),
         (kind, parts, declared, row_key, stored, predicate, context.time_zone.name()),
     );
-    Ok(Sha256::digest(serde_json::to_vec(&all).map_err(Error::internal)?).into())
+
+    let mut text = serde_json::to_string(&all).map_err(Error::internal)?;
+    if layout.scalars().any(|it| it.contains(|node| node.as_collated().is_some())) {
+        text += freshet_repr::collator::VERSION;
+    }
+    Ok(Sha256::digest(text).into())
 }

@@ -65,6 +65,8 @@ pub enum Taken {
     Row(Row),
     /// With its unique key.
     Entry(Arc<Object>, Row),
+    /// With its exclusion constraint, its key, and the key that it collides with.
+    Excluded(Arc<Object>, [Row; 2]),
 }
 
 impl IndexWriter<'_> {
@@ -75,6 +77,10 @@ impl IndexWriter<'_> {
     /// Each of the equal entries of a deferrable key is stored under a key of its own.
     fn lock_equals(&self, key: RowRef<'_>) -> Result<()> {
         self.writer.lock_values(key, RowMode::KeyWrite)
+    }
+
+    pub fn collision(&mut self, entry: RowRef<'_>) -> Result<Option<Taken>> {
+        self.entries.collision(&mut self.writer, entry)
     }
 
     fn taken(&self, duplicate: Option<Duplicate>) -> Option<Taken> {
@@ -109,9 +115,14 @@ impl<'a> IndexedWriter<'a> {
     /// The first key that keeps out a row with these columns, but for the one that it is stored by.
     pub fn find_taken(&mut self, columns: &[Datum<'_>]) -> Result<Option<Taken>> {
         for index in &mut self.indexes {
-            if let Some(entry) = index.entries.of(columns)?
-                && index.writer.is_taken(&entry)?
-            {
+            let Some(entry) = index.entries.of(columns)? else { continue };
+            if index.entries.exclusion.is_some() {
+                if let Some(taken) =
+                    index.collision(entry.as_ref())?.filter(|_| !index.is_deferrable())
+                {
+                    return Ok(Some(taken));
+                }
+            } else if index.writer.is_taken(&entry)? {
                 return Ok(index.taken(Some(Duplicate(entry))));
             }
         }
@@ -139,7 +150,15 @@ impl<'a> IndexedWriter<'a> {
         for index in &mut self.indexes {
             let Some(entry) = index.entries.of(&columns)? else { continue };
             let key = index.entries.split(&entry).0;
-            if index.is_deferrable()
+
+            if let Some(exclusion) = &index.entries.exclusion {
+                if index.is_deferrable() {
+                    exclusion.lock(&index.writer, entry.as_ref())?;
+                    checks.add(index.entries.constraint.id, entry.as_ref(), Cause::Collision);
+                } else if let taken @ Some(_) = index.collision(entry.as_ref())? {
+                    return Ok(taken);
+                }
+            } else if index.is_deferrable()
                 && index.lock_equals(key).and_then(|()| index.writer.count(key, 1))? > 0
             {
                 checks.add(index.entries.constraint.id, key, Cause::Duplicate);
@@ -168,7 +187,15 @@ impl<'a> IndexedWriter<'a> {
                 if old == new {
                     continue;
                 }
-                if let Some(new) = new.as_ref().filter(|_| index.is_deferrable()) {
+
+                if let Some(exclusion) = &index.entries.exclusion {
+                    old.iter()
+                        .chain(&new)
+                        .try_for_each(|it| exclusion.lock(&index.writer, it.as_ref()))?;
+                    new.iter().for_each(|it| {
+                        checks.add(index.entries.constraint.id, it.as_ref(), Cause::Collision)
+                    });
+                } else if let Some(new) = new.as_ref().filter(|_| index.is_deferrable()) {
                     let key = index.entries.split(new).0;
                     index.lock_equals(key)?;
                     checks.add(index.entries.constraint.id, key, Cause::Duplicate);

@@ -274,6 +274,42 @@ impl<'a> KeyedWriter<'a> {
         self.visit_prefix(self.shard().key_prefix(values), each)
     }
 
+    /// Shows `each` the newest entries that start with `values`, from `start` on: in order those in
+    /// memory, and then in order those on disk. It leaves either when it returns false.
+    pub(crate) fn visit_from(
+        &mut self,
+        values: RowRef<'_>,
+        start: RowRef<'_>,
+        each: &mut dyn FnMut(&Row) -> Result<bool>,
+    ) -> Result<()> {
+        self.catch_up();
+        self.await_stage()?;
+        self.file();
+        let (prefix, start) = (self.shard().key_prefix(values), self.shard().key_prefix(start));
+        for row in self.overlay.within(&start, &prefix) {
+            if !each(row)? {
+                break;
+            }
+        }
+
+        let (skipped, end) =
+            (self.shard().key_prefix(RowRef::default()).len(), [&prefix[..], &[0xff]].concat());
+        let mut scan = self.shard().scan_range(
+            self.read_at(),
+            (&start[skipped..], Some(&end[skipped..])),
+            false,
+            2,
+        );
+        while let Some(chunk) = scan.next_chunk(|key| self.in_memory(key).is_some())? {
+            for update in chunk {
+                if !each(&update.row)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn visit_prefix(
         &mut self,
         prefix: Vec<u8>,

@@ -140,8 +140,13 @@ impl Overlay {
     }
 
     pub(crate) fn starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = &Row> {
-        let rows = self.rows.range(prefix.to_vec()..).map(|(key, it)| (key, &it.current));
-        let tail = self.tail.between(move |key| key < prefix, |_| true);
+        self.within(prefix, prefix)
+    }
+
+    /// The rows from `start` on, as far as their keys have the prefix.
+    pub(crate) fn within(&self, start: &[u8], prefix: &[u8]) -> impl Iterator<Item = &Row> {
+        let rows = self.rows.range(start.to_vec()..).map(|(key, it)| (key, &it.current));
+        let tail = self.tail.between(move |key| key < start, |_| true);
         let entries = rows.chain(tail.map(|change| (&change.key, &change.new)));
         entries.take_while(|(key, _)| key.starts_with(prefix)).filter_map(|(_, row)| row.as_ref())
     }

@@ -34,6 +34,8 @@ pub struct Ends<'a> {
     pub referenced: &'a Object,
     /// The referenced columns, in the order of their key.
     pub key_columns: Vec<usize>,
+    /// From a referenced row to its key.
+    key: &'a [Scalar],
     /// The shard in which those columns are the key.
     pub key_shard: ShardId,
 }
@@ -49,7 +51,8 @@ impl<'a> Ends<'a> {
             Some(Ends {
                 referencing: catalog.get(object.parent?)?,
                 referenced,
-                key_columns: unique.plain_columns()?,
+                key_columns: unique.collated_columns()?,
+                key: &unique.key,
                 key_shard: unique.durable.unwrap_or(table.durable).shard,
             })
         };
@@ -174,10 +177,15 @@ impl<'a> Referenced<'a> {
         }
         let key_of =
             |row: &[Datum<'_>]| Row::pack(self.ends.key_columns.iter().map(|column| row[*column]));
-        let (old, new) = (key_of(old), new.map(key_of));
-        if new.as_ref() == Some(&old) || old.iter().any(|value| value.is_null()) {
+        let (values, new) = (key_of(old), new.map(key_of));
+        if new.as_ref() == Some(&values) || values.iter().any(|value| value.is_null()) {
             return Ok(());
         }
+        // A reference is found by its collation's key, and a cascade gives it the new text.
+        let arena = Arena::new();
+        let parts =
+            self.ends.key.iter().map(|part| part.eval(old, &arena, workspace.statement.context()));
+        let old = Row::pack(parts.collect::<Result<Vec<_>>>()?);
         workspace.tables().lock_table(self.ends.referencing, LockMode::RowShare)?;
         // An action or a write that is still to come may bring references to this key.
         let is_last = checks.removals.is_empty() && !checks.has_several_writes;

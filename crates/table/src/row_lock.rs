@@ -171,7 +171,7 @@ impl Tables<'_> {
     fn has_same_keys(&self, table: &Object, old: RowRef<'_>, new: &Row) -> bool {
         let keys =
             table.item.relation().into_iter().flat_map(|(id, _)| self.catalog.unique_keys(id));
-        let mut columns = keys.filter_map(|(_, key)| key.plain_columns()).flatten();
+        let mut columns = keys.filter_map(|(_, key)| key.collated_columns()).flatten();
         columns.all(|column| old.iter().nth(column) == new.iter().nth(column))
     }
 

@@ -1,5 +1,6 @@
 //! The writes of statements: `INSERT`, `UPDATE`, `DELETE`, `TRUNCATE`, and the rows of a file.
 
+use freshet_repr::Datum;
 use std::sync::Arc;
 
 use freshet_catalog::Object;
@@ -13,6 +14,7 @@ use crate::writer::TableWriter;
 use crate::{StatementChecks, Upsert, Workspace};
 
 /// Gets the visible columns of each written row, and then the rest of the row that asked for it.
+/// After an upsert, that is whether it has updated.
 pub type Written<'a> = Option<&'a mut dyn FnMut(&Row) -> Result<()>>;
 
 /// Makes the row of an `UPDATE` or `DELETE` again, from the stored columns that another transaction has
@@ -98,7 +100,11 @@ impl Workspace<'_> {
             let shown = match &action {
                 RowAction::Insert(Some(upsert)) => {
                     let Some(decision) = upsert.decide(&mut writer, row, checks)? else { continue };
-                    Some(decision.write(&mut writer, checks)?)
+
+                    let is_update = decision.is_update();
+                    let mut shown = decision.write(&mut writer, checks)?;
+                    shown.push(Datum::Bool(is_update));
+                    Some(shown)
                 }
                 RowAction::Insert(None) => {
                     let new = writer.complete(row)?;

@@ -26,6 +26,10 @@ pub(crate) struct Decision {
 }
 
 impl Decision {
+    pub fn is_update(&self) -> bool {
+        self.old.is_some()
+    }
+
     /// Fails if one of its keys is taken, before anything is written.
     pub fn check_keys(&self, writer: &mut TableWriter<'_>) -> Result<()> {
         match &self.old {
@@ -92,6 +96,15 @@ impl Upsert<'_> {
         checks: &StatementChecks,
     ) -> Result<Conflict> {
         for (arbiter, key) in self.keys(writer, proposed)? {
+            let mut indexes = writer.stored.indexes.iter_mut();
+            if let Some(index) = indexes
+                .find(|it| it.entries.constraint.id == arbiter && it.entries.exclusion.is_some())
+            {
+                if index.collision(key.as_ref())?.is_some() {
+                    return Ok(Conflict::Ignored);
+                }
+                continue;
+            }
             if !updates {
                 if writer.stored.keyed_by(arbiter).claim_values(key.as_ref(), true)?.is_some() {
                     return Ok(Conflict::Ignored);
@@ -115,7 +128,9 @@ impl Upsert<'_> {
             && let Some(Err(error)) =
                 writer.with_tree(|tree, own| tree.in_leaf(own, proposed, TableWriter::check_keys))
         {
-            return if error.state == SqlState::UNIQUE_VIOLATION {
+            return if [SqlState::UNIQUE_VIOLATION, SqlState::EXCLUSION_VIOLATION]
+                .contains(&error.state)
+            {
                 Ok(Conflict::Ignored)
             } else {
                 Err(error)

@@ -1,15 +1,19 @@
 //! The errors of constraints, worded and located as PostgreSQL's are.
 
+use crate::indexed::Taken;
 use freshet_catalog::{Catalog, Item, Object};
 use freshet_expr::Scalar;
 use freshet_repr::quote::quote_identifier;
-use freshet_repr::{Column, Datum, Error, Row, RowRef, Type, codec, error};
+use freshet_repr::{Column, Datum, Error, Result, Row, RowRef, Type, codec, error};
 
 use crate::StatementContext;
 use crate::reference::Ends;
 
 /// PostgreSQL shows no more of a value in a failing row.
 const SHOWN_BYTES: usize = 64;
+
+/// A collation's key does not give its text back.
+const COLLATED: &str = "...";
 
 pub struct Violations<'a> {
     pub catalog: &'a Catalog,
@@ -110,6 +114,49 @@ impl Violations<'_> {
         )
     }
 
+    /// With `is_new`, the constraint is being created over rows that exist.
+    #[inline]
+    pub fn refuse(&self, taken: Option<Taken>, is_new: bool) -> Result<()> {
+        Err(match taken {
+            None => return Ok(()),
+            Some(Taken::Row(row)) => self.duplicate_row(row.as_ref()),
+            Some(Taken::Entry(key, entry)) => self.duplicate_key(&key, entry.as_ref(), is_new),
+            Some(Taken::Excluded(constraint, keys)) => self.collision(&constraint, &keys, is_new),
+        })
+    }
+
+    fn collision(&self, object: &Object, keys: &[Row; 2], is_new: bool) -> Error {
+        let (name, [own, other]) =
+            (&object.name, keys.each_ref().map(|it| self.key_of(object, it.as_ref())));
+        let other = other.trim_start_matches("Key ");
+        let error = match is_new {
+            true => error!(EXCLUSION_VIOLATION, "could not create exclusion constraint \"{name}\"")
+                .with_detail(format!("{own} conflicts with key {other}.")),
+            false => error!(
+                EXCLUSION_VIOLATION,
+                "conflicting key value violates exclusion constraint \"{name}\""
+            )
+            .with_detail(format!("{own} conflicts with existing key {other}.")),
+        };
+        self.located(error, Some(name))
+    }
+
+    fn key_of(&self, object: &Object, key: RowRef<'_>) -> String {
+        let Item::UniqueKey(unique) = &object.item else { return String::new() };
+        let label =
+            |part| self.statement.name_key_part(self.catalog, object, part).unwrap_or_default();
+        let values = unique.columns.iter().zip(key.iter()).zip(&unique.key).map(
+            |((column, value), part)| {
+                if part.as_collated().is_some() {
+                    COLLATED.to_owned()
+                } else {
+                    self.show(column, value)
+                }
+            },
+        );
+        describe_key(unique.key.iter().map(label).zip(values))
+    }
+
     /// For a row whose place in the table is taken.
     pub fn duplicate_row(&self, row: RowRef<'_>) -> Error {
         let Item::Table(table) = &self.table.item else { return Error::internal("no table") };
@@ -124,13 +171,7 @@ impl Violations<'_> {
 
     /// With `is_new`, the constraint is being created over rows that exist.
     pub fn duplicate_key(&self, object: &Object, key: RowRef<'_>, is_new: bool) -> Error {
-        let Item::UniqueKey(unique) = &object.item else { return Error::internal("no unique key") };
-        let name = &object.name;
-        let label =
-            |part| self.statement.name_key_part(self.catalog, object, part).unwrap_or_default();
-        let values =
-            unique.columns.iter().zip(key.iter()).map(|(part, value)| self.show(part, value));
-        let key = describe_key(unique.key.iter().map(label).zip(values));
+        let (name, key) = (&object.name, self.key_of(object, key));
         let error = match is_new {
             true => not_unique(name, &key),
             false => error!(
@@ -158,7 +199,11 @@ impl Violations<'_> {
             let named = if is_removed { referenced } else { &self.table.item.columns()[*own] };
             // Floats of either width are keys as they are.
             let typed = if named.ty == Type::Float4 { named } else { referenced };
-            Some((named.name.clone(), self.show(typed, value)))
+            let is_collated = self.catalog.equality_of(referenced).is_some();
+            Some((
+                named.name.clone(),
+                if is_collated { COLLATED.to_owned() } else { self.show(typed, value) },
+            ))
         }));
         let (name, table, parent) = (&object.name, &self.table.name, &ends.referenced.name);
         if !is_removed {

@@ -7,7 +7,7 @@ use freshet_expr::{FixedContext, Scalar};
 use freshet_plan::index::IndexLayout;
 use freshet_repr::{Arena, Datum, Result, Row, RowRef};
 
-use crate::indexed::{IndexedShard, IndexedWriter, Taken};
+use crate::indexed::{IndexedShard, IndexedWriter};
 use crate::locks::RowMode;
 use crate::partitions::PartitionTree;
 use crate::reference::{Referenced, Referencing};
@@ -178,17 +178,6 @@ impl<'a> TableWriter<'a> {
         self.fallible_indexes.iter().try_for_each(|index| index.check_row(columns()))
     }
 
-    #[inline]
-    fn refuse(&self, taken: Option<Taken>) -> Result<()> {
-        match taken {
-            None => Ok(()),
-            Some(Taken::Row(row)) => Err(self.violations.duplicate_row(row.as_ref())),
-            Some(Taken::Entry(key, entry)) => {
-                Err(self.violations.duplicate_key(&key, entry.as_ref(), false))
-            }
-        }
-    }
-
     /// Fails if a key of a new row is taken, before anything of the row is written.
     pub fn check_keys(&mut self, row: &Row) -> Result<()> {
         self.with_tree(|tree, this| tree.in_leaf(this, row, TableWriter::check_keys))
@@ -201,7 +190,8 @@ impl<'a> TableWriter<'a> {
         }
         // In place of a row id, which tells apart only entries that may repeat.
         let taken = self.stored.find_taken(&Vec::from_iter(row.iter().chain([Datum::Int(-1)])))?;
-        self.refuse(taken)
+
+        self.violations.refuse(taken, false)
     }
 
     /// As [`TableWriter::check_keys`] for a row that replaces the stored one `old`, but without the
@@ -217,6 +207,11 @@ impl<'a> TableWriter<'a> {
         }
         for index in &mut self.stored.indexes {
             let Some(entry) = index.entries.of(&after)? else { continue };
+
+            // The row's old entry is still there, so that check waits for the end of the statement.
+            if index.entries.exclusion.is_some() {
+                continue;
+            }
             let is_same = |key: Row| key.iter().eq(index.entries.split(&entry).0.iter());
             if !index.entries.key_of(&before)?.is_some_and(is_same)
                 && index.writer.is_taken(&entry)?
@@ -270,7 +265,8 @@ impl<'a> TableWriter<'a> {
         self.note_written([row.as_ref()], checks);
         let copy = (!self.referencing.is_empty()).then(|| row.clone());
         let taken = self.stored.insert(row, matches!(self.table.key, TableKey::RowId), checks)?;
-        self.refuse(taken)?;
+
+        self.violations.refuse(taken, false)?;
         let Some(copy) = copy else { return Ok(()) };
         self.change_references(None, Some(&Vec::from_iter(copy.iter())), checks)
     }
@@ -354,7 +350,8 @@ impl<'a> TableWriter<'a> {
         others.try_for_each(TableWriter::move_rows)?;
         drop(others);
         let taken = self.stored.insert_moved()?;
-        self.refuse(taken)?;
+
+        self.violations.refuse(taken, false)?;
         self.referencing.iter_mut().try_for_each(|key| key.writer.insert_moved().map(drop))
     }
 

@@ -56,6 +56,37 @@ for (const liveSse of [false, true]) {
   });
 }
 
+test("rows enter and leave with what a subquery reads", async (db, context) => {
+  await db.query(`CREATE TABLE docs (id int PRIMARY KEY, org int);
+    CREATE TABLE members (org int, who text);
+    INSERT INTO docs SELECT n, n % 3 FROM generate_series(1, 9) n; INSERT INTO members VALUES (1, 'ann'), (2, 'bob')`);
+  const where = "org IN (SELECT org FROM members WHERE who = $1)";
+  const shape = follow(context, { table: "docs", where, params: ["ann"] });
+  for (const change of [
+    "SELECT 1",
+    "INSERT INTO members VALUES (2, 'ann'), (2, 'ann')",
+    "UPDATE docs SET org = 2 WHERE id < 4",
+    "DELETE FROM members WHERE org = 1",
+    "TRUNCATE members",
+  ]) {
+    await db.query(change);
+    await reaches(shape, (await db.query(`SELECT * FROM docs WHERE ${where}`, ["ann"])).rows);
+  }
+  assert.ok(shape.requests.every((response) => response.status === 200));
+});
+
+for (const subsetMethod of ["GET", "POST"]) {
+  test(`a subset is fetched by ${subsetMethod}, and then kept current`, async (db, context) => {
+    await db.query("INSERT INTO t SELECT n, n FROM generate_series(1, 20) n; INSERT INTO t VALUES (0, 'hidden')");
+    const shape = follow(context, { table: "t", where: "name <> 'hidden'" }, { log: "changes_only", subsetMethod });
+    await reaches(shape, []);
+    await shape.requestSnapshot({ where: "name::int > $1", params: { 1: "10" }, orderBy: "id DESC", limit: 2, offset: 1 });
+    await reaches(shape, [{ id: 19, name: "19" }, { id: 18, name: "18" }]);
+    await db.query("UPDATE t SET name = '0' WHERE id = 19; DELETE FROM t WHERE id = 18");
+    await reaches(shape, [{ id: 19, name: "0" }]);
+  });
+}
+
 test("a snapshot in several chunks arrives with the client's types", async (db, context) => {
   await db.query(`CREATE TABLE kinds AS SELECT n, n::int8 AS big, n / 2::float8 AS half,
     n = 1 AS flag, '{"a": [null]}'::jsonb AS doc, ARRAY[n, NULL] AS list, repeat('é', 2000) AS pad

@@ -84,6 +84,18 @@ test("a pushed schema is pulled as it was", async () => {
   assert.equal(pulled.schema.files[0].content, HEAD + MODELS);
 });
 
+test("concurrent writes through its adapter leave no drift", async (db, context) => {
+  const engine = await startEngine();
+  await push(engine, MODELS);
+  const adapter = await new PrismaPg({}).connect();
+  context.after(() => adapter.dispose());
+  const sql = `INSERT INTO "Author" (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET joined = now()`;
+  const argTypes = [{ scalarType: "string", arity: "scalar" }];
+  await Promise.all(Array.from({ length: 40 }, (_, n) => adapter.executeRaw({ sql, args: [`A${n % 10}`], argTypes })));
+  assert.equal((await db.query('TABLE "Author"')).rowCount, 10);
+  assert.deepEqual(await push(engine, MODELS), { executedSteps: 0, unexecutable: [], warnings: [] });
+});
+
 test("a push changes only what differs, and keeps the rows", async (db) => {
   const engine = await startEngine();
   await push(engine, MODELS);

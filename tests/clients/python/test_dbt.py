@@ -29,6 +29,7 @@ def test_dbt_builds_and_rebuilds_a_project(other, tmp_path):
         dbt("build", *flags)
         assert rows("*", "revenue") == [("Ann", 15), ("Bob", 8)]
         assert rows("*", "live_revenue") == [(1, 15), (2, 8)]
+        assert rows("*", "order_totals") == [(1, 15), (2, 8)]
         assert rows("*", "volume") == [(4,)]
         assert rows("id", "order_log") == [(1,), (2,), (3,), (4,)]
     history = rows("paid, dbt_valid_to IS NULL", "order_history WHERE id = 3")

@@ -106,6 +106,24 @@ class ActiveRecordTest < Minitest::Test
     assert_equal 0, Book.count
   end
 
+  def test_threads_write_at_once_and_a_second_migration_finds_nothing_to_do
+    book = Author.create!(name: 'Ada').books.create!
+    before = dump
+    Array.new(4) { |writer| Thread.new { write_beside_others(writer, book.id) } }.each(&:join)
+    assert_equal [41, 40], [Author.count, book.reload.price]
+    assert_empty migrations.migrate
+    assert_equal before, dump
+  end
+
+  def write_beside_others(writer, book)
+    ActiveRecord::Base.connection_pool.with_connection do
+      10.times do |round|
+        Author.create!(name: "Writer #{writer} #{round}")
+        Book.update_counters(book, price: 1)
+      end
+    end
+  end
+
   def test_violations_have_their_classes
     ada = Author.create!(name: 'Ada')
     refute_predicate Author.new(name: 'ADA'), :valid?

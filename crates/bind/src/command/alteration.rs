@@ -32,6 +32,8 @@ pub enum AlterStep {
     },
     /// From here on the view yields other rows, so the transaction cannot read what is maintained of it.
     Redefine(ObjectId),
+    /// Gives each new table and sequence the contents of the object that it is a copy of.
+    CopyContents(Vec<(Arc<Object>, ObjectId)>),
     /// Waits until its source has made the table like the one upstream.
     RefreshSchema(Arc<Object>),
     /// Fails if other sessions use the database, unless `force` ends them.

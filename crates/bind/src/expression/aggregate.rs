@@ -1,6 +1,9 @@
 //! Calls of aggregates, and of `GROUPING`.
 
+use crate::expression::collation::needs_bytes;
 use freshet_expr::{Aggregate, AggregateFunction, Scalar, WindowCall};
+use freshet_expr::{Collating, ColumnOrder, Maintenance};
+use freshet_expr::{Routine, resolve_function};
 use freshet_plan::logical::Relation;
 use freshet_repr::{Result, Type, error};
 use freshet_syntax::tree::{self, Position, SortBy};
@@ -51,20 +54,89 @@ impl Binder<'_> {
         arguments: Vec<Typed>,
         uses: &[usize],
     ) -> Result<Scalar> {
+        let (name, is_users) = (function.name(), !call.routines.is_empty());
+        let [value] = &arguments[..] else {
+            return self.plain_aggregate(call, function, arguments, uses);
+        };
+        if matches!(name, "min" | "max")
+            && !is_users
+            && let Some(collating) = self.names.order_of(value)?
+        {
+            let (ty, pair) = (
+                value.ty.clone(),
+                Typed::new(
+                    collating.pair(value.scalar.clone()),
+                    Type::any_record(),
+                    value.position,
+                ),
+            );
+            let function = if name == "min" {
+                AggregateFunction::least()
+            } else {
+                AggregateFunction::greatest()
+            };
+            return Ok(Collating::value(
+                self.plain_aggregate(call, function, vec![pair], uses)?,
+                &ty,
+            ));
+        }
+        if name == "count" && call.written.distinct && self.names.equality_of(value)?.is_some() {
+            let key = Typed::new(self.names.equality_key(value)?, Type::Bytea, value.position);
+            if let Routine::Aggregate(function) = resolve_function(name, &[Type::Bytea])?.routine {
+                return self.plain_aggregate(call, function, vec![key], uses);
+            }
+        }
+        self.plain_aggregate(call, function, arguments, uses)
+    }
+
+    fn plain_aggregate(
+        &mut self,
+        call: &Call<'_>,
+        function: AggregateFunction,
+        arguments: Vec<Typed>,
+        uses: &[usize],
+    ) -> Result<Scalar> {
         let (position, tree::Call { distinct, within_group, filter, over, .. }) =
             (call.position, call.written);
         check_form(call, &function, arguments.len())?;
         let inputs = arguments.iter().map(|argument| argument.scalar.clone()).collect();
         let mut bound = Aggregate { distinct: *distinct, ..Aggregate::new(function, inputs) };
         if *distinct {
-            arguments.iter().try_for_each(|argument| argument.check_comparable(false))?;
+            for argument in &arguments {
+                argument.check_comparable(false)?;
+                if self.names.equality_of(argument)?.is_some() {
+                    return Err(needs_bytes("DISTINCT in this aggregate"));
+                }
+            }
         }
         let direct = arguments.len() - within_group.len();
         for (column, key) in (direct..).zip(within_group) {
             let key = sort_key(&mut self.typing(), arguments[column].clone(), key)?;
+
+            // Which of equally frequent values `mode` gives is open.
+            let is_open = bound.function.name() == "mode"
+                && self.names.equality_of(&arguments[column])?.is_none();
+            refuse(
+                key.value.as_collated().is_some() && !is_open,
+                "an ordered-set aggregate under a linguistic collation",
+            )?;
             bound.order_by.push(key.at(column));
         }
         self.order_inputs(&mut bound, &call.written.order_by)?;
+        // PostgreSQL sorts the values to find the distinct ones, and that order shows.
+        if *distinct
+            && bound.order_by.is_empty()
+            && bound.function.maintenance() == Maintenance::Collect
+            && let Some(first) = arguments.first()
+            && let Some(collating) = self.names.order_of(first)?
+        {
+            bound.order_by.push(ColumnOrder {
+                column: bound.inputs.len(),
+                descending: false,
+                nulls_first: false,
+            });
+            bound.inputs.push(collating.key(first.scalar.clone()));
+        }
         bound.filter =
             filter.as_ref().map(|it| self.clause_condition(it, Clause::Filter)).transpose()?;
         if over.is_some() {
@@ -98,7 +170,8 @@ impl Binder<'_> {
             let key = sort_key(&mut self.typing(), value, key)?;
             let column = match bound.inputs.iter().position(|input| *input == key.value) {
                 Some(column) => column,
-                None if bound.distinct => fail!(
+
+                None if bound.distinct && !bound.inputs.contains(key.value.uncollated()) => fail!(
                     position,
                     INVALID_COLUMN_REFERENCE,
                     "in an aggregate with DISTINCT, ORDER BY expressions must appear in argument list"

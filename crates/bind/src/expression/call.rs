@@ -170,11 +170,22 @@ impl Binder<'_> {
             }
             Err(error) => return self.cast_by_call(call, arguments.values, position.mark(error)),
         };
-        let given = arguments.values.iter().map(|value| value.position).collect::<Vec<_>>();
+
+        let given = Vec::from_iter(arguments.values.iter().map(|value| {
+            (value.position, self.names.common_collation([value]).unwrap_or_default())
+        }));
+        let (collation, first) =
+            (self.names.common_collation(&arguments.values)?, types.first().cloned());
         let scalars = self.typing().coerce_all(arguments.values, &types)?;
         let typed = |scalars: Vec<Scalar>| -> Vec<Typed> {
             let parts = scalars.into_iter().zip(types).zip(given);
-            parts.map(|((scalar, ty), position)| Typed::new(scalar, ty, position)).collect()
+
+            parts
+                .map(|((scalar, ty), (position, collation))| Typed {
+                    collation,
+                    ..Typed::new(scalar, ty, position)
+                })
+                .collect()
         };
         let scalar = match routine {
             Routine::Aggregate(function) => {
@@ -187,7 +198,7 @@ impl Binder<'_> {
             }
             routine => {
                 call.check_plain()?;
-                apply(routine, scalars)?
+                self.names.apply_under(collation, routine, first.as_ref(), scalars)?
             }
         };
         Ok(Typed::new(scalar, returns, position))

@@ -119,6 +119,8 @@ impl Binder<'_> {
                 }
                 fail!(position, UNDEFINED_COLUMN, "column {}.{name} does not exist", table.bare());
             };
+
+            range.revealed_by(name).into_iter().for_each(|origin| self.names.note_read(origin));
             self.mention(at, (depth, Some(index)), Mentioned::Row);
             return Ok(self.read(depth, &value?, position));
         }
@@ -129,10 +131,16 @@ impl Binder<'_> {
                 return Ok(self.read(depth, &field.value, position));
             }
             let open = visible.iter().filter(|range| !range.columns_hidden);
+
+            let revealed = Vec::from_iter(open.clone().flat_map(|range| range.revealed_by(name)));
             let values = open.filter_map(|range| range.system_column(name, position));
             match &values.collect::<Result<Vec<_>>>()?[..] {
                 [] => {}
-                [value] => return Ok(self.read(depth, value, position)),
+
+                [value] => {
+                    revealed.into_iter().for_each(|origin| self.names.note_read(origin));
+                    return Ok(self.read(depth, value, position));
+                }
                 _ => return Err(position.mark(ambiguous_column(name))),
             }
         }

@@ -1,12 +1,13 @@
 //! `CASE`, `COALESCE`, `NULLIF`, `GREATEST` and `LEAST`.
 
+use freshet_expr::Collating;
 use freshet_expr::{Scalar, syntax};
 use freshet_repr::{Datum, Error, Result, Type, error};
 use freshet_syntax::tree::{Case, Position};
 
 use crate::Binder;
 use crate::planner::slot::Slot;
-use crate::typing::{Typed, of_two_columns, types_of};
+use crate::typing::{Typed, types_of};
 
 pub(crate) fn misplaced_set(position: Position, message: String) -> Error {
     let hint = "You might be able to move the set-returning function into a LATERAL FROM item.";
@@ -72,17 +73,27 @@ impl Binder<'_> {
             fail!(at, UNDEFINED_FUNCTION, "could not identify a comparison function for type {ty}");
         }
         let build = if name == "greatest" { syntax::greatest } else { syntax::least };
-        Ok(Typed { scalar: build(scalars, ty), position: at, ..common })
+
+        let scalar = match self.names.order_of(&common)? {
+            Some(collating) => {
+                let pairs = scalars.into_iter().map(|it| collating.pair(it)).collect();
+                Collating::value(build(pairs, &Type::any_record()), ty)
+            }
+            None => build(scalars, ty),
+        };
+        Ok(Typed { scalar, position: at, ..common })
     }
 
     pub(crate) fn nullif(&mut self, values: [Typed; 2], position: Position) -> Result<Typed> {
         let resolved = self.names.operator("=", &types_of(&values), position)?;
+
+        let equal = self.names.of_two_columns(&resolved, self.names.common_collation(&values)?)?;
         let ([value, other], mut typing) = (values, self.typing());
         let ty = resolved.arguments[0].clone();
         let typmod = if value.ty == ty { value.typmod } else { -1 };
         let (value, other) =
             (typing.coerce(value, &ty)?, typing.coerce(other, &resolved.arguments[1])?);
-        let equal = of_two_columns(resolved.routine)?;
+
         Ok(Typed { typmod, ..Typed::new(syntax::nullif(value, other, equal, &ty), ty, position) })
     }
 }

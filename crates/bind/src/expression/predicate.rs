@@ -11,7 +11,7 @@ use freshet_syntax::tree::{Expr, Operator, Position, Quantifier};
 use crate::expression::negate_if;
 use crate::expression::record::anonymous_record;
 use crate::planner::rows::when;
-use crate::typing::{Typed, apply, of_two_columns};
+use crate::typing::{Typed, apply};
 use crate::{Binder, Clause};
 
 /// A longer list in a check is searched as a sorted set.
@@ -247,7 +247,21 @@ impl Binder<'_> {
             let constants = items.iter_mut().filter(|item| is_constant(item));
             let mut types = vec![needle.ty.clone()];
             types.extend(constants.map(|item| item.values()[0].ty.clone()));
+
             shared = list_type(&types);
+            let values = items
+                .iter()
+                .filter_map(|item| if let Operand::Value(it) = item { Some(it) } else { None })
+                .chain([needle]);
+            // A set tells its members apart by their bytes.
+            if shared.is_some()
+                && self
+                    .names
+                    .equality_under(self.names.common_collation(values)?, &needle.ty)?
+                    .is_some()
+            {
+                shared = None;
+            }
         }
         let constants: Vec<_> =
             items.extract_if(.., |item| shared.is_some() && is_constant(item)).collect();
@@ -292,7 +306,8 @@ impl Binder<'_> {
             let array =
                 Typed::new(syntax::array(elements, ty), Type::array_of(ty.clone()), position);
             let array = self.typing().coerce(array, &Type::array_of(item_type.clone()))?;
-            let test = of_two_columns(resolved.routine)?;
+
+            let test = self.names.of_two_columns(&resolved, Default::default())?;
             return Ok(if name == "=" { syntax::any } else { syntax::all }(needle, test, array));
         }
         let (mut set, mut others) = (Vec::new(), Vec::new());
@@ -359,10 +374,12 @@ impl Binder<'_> {
         } else if let Type::Array(_) = item {
             fail!(position, UNDEFINED_OBJECT, "could not find array type for data type {item}");
         }
-        let start = left.position;
+
+        let (start, collation) = (left.position, self.names.common_collation([&left, &array])?);
         let left = self.typing().coerce(left, left_type)?;
         let array = self.typing().coerce(array, &Type::array_of(item.clone()))?;
-        let test = of_two_columns(resolved.routine)?;
+
+        let test = self.names.of_two_columns(&resolved, collation)?;
         let build = if quantifier == Quantifier::Any { syntax::any } else { syntax::all };
         Ok(Typed::boolean(build(left, test, array), start))
     }

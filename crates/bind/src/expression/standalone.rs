@@ -1,5 +1,6 @@
 //! Expressions outside any query: over one row, or over nothing.
 
+use crate::expression::collation::{Derived, needs_bytes};
 use freshet_catalog::Object;
 use freshet_expr::{Scalar, resolve_function};
 use freshet_plan::logical::Relation;
@@ -53,7 +54,8 @@ impl Binder<'_> {
             let (scalar, ty) = match assigned {
                 Assigned::Any => (value.scalar, value.ty),
                 Assigned::Resolved => {
-                    binder.typing().resolve(value).map(|value| (value.scalar, value.ty))?
+                    let value = binder.typing().resolve(value)?;
+                    key_part(binder, value, clause)?
                 }
                 Assigned::Condition => {
                     let what = if clause == Clause::Check { "CHECK" } else { "WHERE" };
@@ -70,9 +72,31 @@ impl Binder<'_> {
         })
     }
 
+    /// Whether the values of an expression over a row sort otherwise than by code point.
+    pub fn is_linguistic(&mut self, expr: &Expr, scope: &RowScope<'_>) -> Result<bool> {
+        self.in_level(Clause::PartitionKey, |binder| {
+            let value = enter(binder, Some(scope)).and_then(|_| binder.expr(expr))?;
+            Ok(binder.names.order_of(&value)?.is_some())
+        })
+    }
+
     /// A condition on the rows of a relation.
     pub fn row_condition(&mut self, expr: &Expr, clause: Clause, on: &Object) -> Result<Scalar> {
         Ok(self.standalone(expr, clause, Some(&RowScope::of(on)), Assigned::Condition)?.0)
+    }
+}
+
+/// An index is in the order of a collation only if it names one, so that others serve equality.
+fn key_part(binder: &Binder<'_>, value: Typed, clause: Clause) -> Result<(Scalar, Type)> {
+    let collating = match (clause, value.collation) {
+        (Clause::Index, Derived::Explicit(_)) => binder.names.order_of(&value)?,
+        (Clause::Index | Clause::PartitionKey, _) => binder.names.equality_of(&value)?,
+        _ => None,
+    };
+    match collating {
+        Some(_) if clause == Clause::PartitionKey => Err(needs_bytes("partition keys")),
+        Some(collating) => Ok((collating.key(value.scalar), Type::Bytea)),
+        None => Ok((value.scalar, value.ty)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! PostgreSQL's types and functions that Freshet lacks. They fail as unsupported, not as unknown.
 
 const TYPES: &str = "box circle line lseg ltxtquery money path pg_lsn pg_snapshot point polygon \
-    regdictionary txid_snapshot xid8 xml";
+    regdictionary txid_snapshot
+ xml";
 
 const FUNCTIONS: &str = "armor dearmor decrypt decrypt_iv dmetaphone dmetaphone_alt encrypt encrypt_iv \
     hstore_to_json_loose hstore_to_jsonb_loose metaphone populate_record setseed to_ascii unistr";

@@ -2,12 +2,11 @@
 
 use std::cell::RefCell;
 
-use freshet_catalog::builtin::COLLATIONS;
 use freshet_catalog::{CatalogReads, Namespace, Object};
 use freshet_expr::Literal;
 use freshet_repr::codec::{self, TextContext};
 use freshet_repr::{
-    Arena, Datum, Error, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
+    Arena, Datum, ObjectId, Registry, Result, SqlState, TimeZone, Type, bail, error,
 };
 use freshet_syntax::tree::{Ident, Position, TypeName};
 use freshet_syntax::{parse_type, parse_types};
@@ -114,14 +113,6 @@ fn builtin_name(text: &str) -> Result<String> {
     })
 }
 
-pub(crate) fn collation_oid(name: &str) -> Option<u32> {
-    COLLATIONS.iter().find(|collation| collation.1 == name).map(|collation| collation.0)
-}
-
-pub(crate) fn missing_collation(name: &str) -> Error {
-    error!(UNDEFINED_OBJECT, "collation \"{name}\" for encoding \"UTF8\" does not exist")
-}
-
 impl Resolver<'_> {
     /// Reads a literal of a type whose text names objects.
     pub(crate) fn parse_names<'t>(
@@ -148,9 +139,12 @@ impl Resolver<'_> {
             Registry::Class | Registry::Namespace => self.dependency(registry, text),
             Registry::Type => parse_type(text).and_then(|name| self.type_oid(&name)),
             Registry::Role => self.catalog.role_named(&one_name(text)?).map(|it| it.id.0 as u32),
+
             Registry::Collation => {
-                let name = builtin_name(text)?;
-                collation_oid(&name).ok_or_else(|| missing_collation(&name))
+                let parts = crate::split_names(text, '.')?
+                    .into_iter()
+                    .map(freshet_syntax::tree::Ident::new);
+                self.collation_named(&freshet_syntax::tree::ObjectName(parts.collect()))
             }
             Registry::Proc => match self.overloads(text)?[..] {
                 [(only, _)] => Ok(only),

@@ -30,13 +30,27 @@ impl IndexView<'_> {
     /// The key, and then the included columns.
     pub fn parts(&self) -> Vec<Scalar> {
         let included = self.form.include.iter().map(|column| Scalar::Column(*column));
-        self.key.iter().cloned().chain(included).collect()
+
+        self.key.iter().map(|part| part.uncollated().clone()).chain(included).collect()
     }
 
     fn include(&self) -> String {
         match &self.form.include[..] {
             [] => String::new(),
             included => format!(" INCLUDE ({})", names(self.columns, included)),
+        }
+    }
+
+    fn options(&self) -> String {
+        let options = self.form.options.iter().map(|option| match option.split_once('=') {
+            Some((name, value)) if quote_identifier(value) != value => {
+                format!("{name}={}", quote_string(value))
+            }
+            _ => option.clone(),
+        });
+        match self.form.options.is_empty() {
+            true => String::new(),
+            false => format!(" WITH ({})", Vec::from_iter(options).join(", ")),
         }
     }
 
@@ -66,9 +80,13 @@ impl<'a> Naming<'a> {
     pub fn index(&self, object: &'a Object) -> Option<IndexView<'a>> {
         let (on, key, form, unique, nulls_distinct) = match &object.item {
             Item::Index(index) => (index.on, &index.key, &index.form, None, index.nulls_distinct),
-            Item::UniqueKey(unique) => {
-                (unique.on, &unique.key, &unique.form, Some(unique), Some(unique.nulls_distinct))
-            }
+            Item::UniqueKey(unique) => (
+                unique.on,
+                &unique.key,
+                &unique.form,
+                Some(unique),
+                Some(unique.nulls_distinct).filter(|_| !unique.is_exclusion()),
+            ),
             _ => return None,
         };
         let relation = self.catalog.owner_of(on)?;
@@ -83,8 +101,7 @@ impl<'a> Naming<'a> {
         })
     }
 
-    /// Its `CREATE INDEX`.
-    pub fn index_definition(&self, index: &IndexView<'_>, pretty: bool) -> Result<String> {
+    fn index_parts(&self, index: &IndexView<'_>, pretty: bool) -> Result<Vec<String>> {
         let mut parts = Vec::new();
         for (place, part) in index.key.iter().enumerate() {
             let form = index.form.parts.get(place).cloned().unwrap_or_default();
@@ -98,6 +115,31 @@ impl<'a> Naming<'a> {
             let class = class.map(|class| format!(" {class}")).unwrap_or_default();
             parts.push(format!("{}{class}{order}", self.key_part(part, index.columns, pretty)?));
         }
+
+        Ok(parts)
+    }
+
+    fn exclusion(&self, index: &IndexView<'_>, pretty: bool) -> Result<String> {
+        let parts = self.index_parts(index, pretty)?.into_iter().zip(&index.form.parts);
+        let parts = parts.map(|(part, form)| {
+            format!("{part} WITH {}", form.excludes.as_deref().unwrap_or_default())
+        });
+        let parts = Vec::from_iter(parts).join(", ");
+        let mut sql = format!(
+            "EXCLUDE USING {} ({parts}){}{}",
+            index.method(),
+            index.include(),
+            index.options()
+        );
+        if let Some(predicate) = &index.form.predicate {
+            sql += &format!(" WHERE ({})", self.expression(predicate, index.columns, pretty)?);
+        }
+        Ok(sql + timing(index.object.item.timing()))
+    }
+
+    /// Its `CREATE INDEX`.
+    pub fn index_definition(&self, index: &IndexView<'_>, pretty: bool) -> Result<String> {
+        let parts = self.index_parts(index, pretty)?;
         let only = if index.relation.item.partitioning().is_some() { "ONLY " } else { "" };
         let mut sql = format!(
             "CREATE {}INDEX {} ON {only}{} USING {} ({}){}{}",
@@ -109,15 +151,8 @@ impl<'a> Naming<'a> {
             index.include(),
             index.nulls(),
         );
-        if !index.form.options.is_empty() {
-            let options = index.form.options.iter().map(|option| match option.split_once('=') {
-                Some((name, value)) if quote_identifier(value) != value => {
-                    format!("{name}={}", quote_string(value))
-                }
-                _ => option.clone(),
-            });
-            sql += &format!(" WITH ({})", options.collect::<Vec<_>>().join(", "));
-        }
+
+        sql += &index.options();
         if let Some(predicate) = &index.form.predicate {
             sql += &format!(" WHERE {}", self.expression(predicate, index.columns, pretty)?);
         }
@@ -137,6 +172,10 @@ impl<'a> Naming<'a> {
                 Some(format!("CHECK ({condition}){}", validity(check.is_valid)))
             }
             (Item::ForeignKey(key), Some((_, columns))) => self.foreign_key(key, columns),
+
+            (Item::UniqueKey(key), _) if key.is_exclusion() => {
+                self.index(object).map(|index| self.exclusion(&index, pretty)).transpose()?
+            }
             _ => self.index(object).and_then(|index| key_constraint(&index)),
         })
     }
@@ -173,7 +212,7 @@ fn key_constraint(index: &IndexView<'_>) -> Option<String> {
         "{}{} ({}){}{}",
         if constraint.is_primary { "PRIMARY KEY" } else { "UNIQUE" },
         index.nulls(),
-        names(index.columns, &unique.plain_columns()?),
+        names(index.columns, &unique.collated_columns()?),
         index.include(),
         timing(constraint.timing),
     ))

@@ -58,6 +58,10 @@ impl Naming<'_> {
 
     /// A part of an index's key, in parentheses unless it is a column or a call.
     pub fn key_part(&self, part: &Scalar, columns: &[Column], pretty: bool) -> Result<String> {
+        if let Some((value, named)) = part.as_collated() {
+            let clause = self.collation_name(named).map(|name| format!(" COLLATE {name}"));
+            return Ok(self.key_part(value, columns, pretty)? + &clause.unwrap_or_default());
+        }
         let spelled = Writer { naming: self, columns, pretty }.spell(part)?;
         Ok(match part.as_column().is_some() || spelled.form == Form::Call {
             true => spelled.sql,
@@ -92,6 +96,17 @@ impl Writer<'_> {
                 Spelled::new(quote_identifier(&column.name), column.ty.clone(), Form::Value)
             }
             Scalar::Literal(literal) => self.constant(literal.datum(), &literal.ty, -1)?,
+
+            _ if let Some((value, named)) = scalar.as_collated() => {
+                let value = self.spell(value)?;
+                let Some(name) = self.naming.collation_name(named) else { return Ok(value) };
+                let sql =
+                    format!("({} COLLATE {name})", value.operand(Form::Cast, true, self.pretty));
+                Spelled::new(sql, value.ty, Form::Value)
+            }
+            Scalar::Call(function, pair) if function.name() == "collated_value" => {
+                self.spell(&pair[0])?
+            }
             Scalar::Call(function, arguments) => self.call(function, arguments)?,
             Scalar::Compare(Comparison::NotDistinct, left, right) => {
                 self.distinctness(left, right, false)?

@@ -14,6 +14,10 @@ const INTERNAL: u32 = 2281;
 const ANY_ARRAY: u32 = 2277;
 const ANY_ENUM: u32 = 3500;
 
+/// Types that do not exist here, but that tools name as a `regtype` to tell them from others.
+pub const NAMED_TYPES: [(u32, &str); 4] =
+    [(142, "xml"), (600, "point"), (790, "money"), (3220, "pg_lsn")];
+
 /// The types that only signatures have.
 pub const PSEUDO_TYPES: [(u32, &str); 12] = [
     (3831, "anyrange"),
@@ -105,7 +109,7 @@ fn codec_stem(ty: &Type) -> String {
     match ty {
         Array(_) => "array_".to_owned(),
         Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Oid | Bytea | Unknown | Char | Reg(_)
-        | Int2Vector | OidVector | AclItem | Xid | RefCursor => ty.catalog_name(),
+        | Int2Vector | OidVector | AclItem | Xid | Xid8 | Tid | RefCursor => ty.catalog_name(),
         _ if ty.is_string() => ty.catalog_name(),
         _ => format!("{}_", ty.catalog_name()),
     }
@@ -120,7 +124,11 @@ pub fn pattern_oid(pattern: &Pattern) -> u32 {
 }
 
 pub(crate) fn pseudo_type_named(name: &str) -> Option<u32> {
-    PSEUDO_TYPES.iter().find(|pseudo| pseudo.1 == name.trim_matches('"')).map(|pseudo| pseudo.0)
+    PSEUDO_TYPES
+        .iter()
+        .chain(&NAMED_TYPES)
+        .find(|pseudo| pseudo.1 == name.trim_matches('"'))
+        .map(|pseudo| pseudo.0)
 }
 
 pub fn routines() -> &'static [Routine] {

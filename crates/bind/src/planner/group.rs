@@ -1,5 +1,6 @@
 //! Groups: a `Reduce` for each grouping set.
 
+use freshet_expr::{AggregateFunction, Collating};
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
@@ -18,13 +19,16 @@ pub(crate) struct Grouping {
     pub keys: Vec<Scalar>,
     /// How many of the keys `GROUP BY` has. The others depend on those.
     pub written: usize,
+
+    /// For each of those, the collation that says which of its values are equal.
+    pub equalities: Vec<Option<Collating>>,
     pub sets: Vec<Set>,
 }
 
 impl Default for Grouping {
     /// All rows are one group.
     fn default() -> Grouping {
-        Grouping { keys: Vec::new(), written: 0, sets: vec![Set::new()] }
+        Grouping { keys: Vec::new(), written: 0, equalities: Vec::new(), sets: vec![Set::new()] }
     }
 }
 
@@ -65,14 +69,23 @@ impl Planner {
                 | Slot::Set { .. } => {}
             }
         }
-        let Grouping { keys, sets, .. } = grouping;
+
+        let Grouping { keys, sets, equalities, .. } = grouping;
         let columns = self.place_columns(&mut input, &keys)?;
         let size: usize = aggregates.iter().flat_map(Aggregate::scalars).map(scalar_size).sum();
         self.spend(sets.len().saturating_mul(size + aggregates.len() + keys.len() + masks.len()))?;
 
         let reduce = |input: Relation, set: &Set| {
-            let key = set.iter().map(|key| Scalar::Column(columns[*key])).collect();
-            let places: HashMap<usize, usize> = set.iter().copied().zip(0..).collect();
+            let mut key = Vec::from_iter(set.iter().map(|key| Scalar::Column(columns[*key])));
+            let mut places: HashMap<usize, usize> = set.iter().copied().zip(0..).collect();
+            // A group of texts that its collation takes for equal shows the least of them.
+            let mut all = aggregates.clone();
+            for (number, part) in set.iter().zip(&mut key) {
+                let Some(Some(collating)) = equalities.get(*number) else { continue };
+                places.insert(*number, set.len() + all.len());
+                all.push(Aggregate::new(AggregateFunction::least(), vec![part.clone()]));
+                *part = collating.key(part.clone());
+            }
             let absent = || Scalar::null(Type::Unknown);
             let keys = (0..keys.len())
                 .map(|key| places.get(&key).map_or_else(absent, |at| Scalar::Column(*at)));
@@ -82,7 +95,8 @@ impl Planner {
                     arguments.iter().fold(0, |bits, key| bits * 2 + i64::from(!set.contains(key)));
                 Scalar::literal(Datum::Int(bits), Type::Int4)
             });
-            input.reduce(key, aggregates.clone()).select(keys.chain(results).chain(masks))
+
+            input.reduce(key, all).select(keys.chain(results).chain(masks))
         };
         let relation = match &sets[..] {
             [set] => reduce(input.relation, set),

@@ -377,6 +377,12 @@ impl Binder<'_> {
         self.ctes.items[index].state = State::Opaque;
         let recursive = self.ctes.references.extract_if(.., |found| found.id == id).count() > 0;
         let (base, step, fields) = align(&mut self.typing(), "UNION", base, step, !all)?;
+
+        for field in fields.iter().filter(|_| !all) {
+            if self.names.equality_of(&field.value)?.is_some() {
+                return Err(crate::expression::collation::needs_bytes("UNION in WITH RECURSIVE"));
+            }
+        }
         if !recursive {
             return Ok(Output::new(union(base, step, *all), fields));
         }

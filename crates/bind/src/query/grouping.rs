@@ -69,8 +69,11 @@ impl Binder<'_> {
                 target.value.scalar = key.scalar.clone();
             }
         }
+
+        let equalities =
+            keys.iter().map(|key| self.names.equality_of(key)).collect::<Result<_>>()?;
         let keys = Vec::from_iter(keys.into_iter().map(|key| key.scalar));
-        Ok(Grouping { written: keys.len(), keys, sets })
+        Ok(Grouping { written: keys.len(), keys, equalities, sets })
     }
 
     /// The sets that a list of grouping items stands for. Adds new expressions to `keys`.
@@ -209,5 +212,7 @@ impl Binder<'_> {
 
 pub(crate) fn group_key(typing: &mut Typing<'_, '_>, value: Typed) -> Result<Scalar> {
     value.check_comparable(false)?;
-    Ok(typing.resolve(value)?.scalar)
+
+    let value = typing.resolve(value)?;
+    typing.names.equality_key(&value)
 }

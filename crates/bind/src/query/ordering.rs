@@ -136,8 +136,11 @@ impl Binder<'_> {
             keys.push(group_key(&mut self.typing(), value)?);
         }
         // Once the order turns to something else, every key must have had its turn.
-        let leading = order.iter().take_while(|(sort, _)| keys.contains(&sort.value)).count();
-        let is_late = |key: &Scalar| !order[..leading].iter().any(|(sort, _)| sort.value == *key);
+
+        let is_by = |sort: &SortKey, key: &Scalar| sort.value.uncollated() == key.uncollated();
+        let leading =
+            order.iter().take_while(|(sort, _)| keys.iter().any(|key| is_by(sort, key))).count();
+        let is_late = |key: &Scalar| !order[..leading].iter().any(|(sort, _)| is_by(sort, key));
         if let Some(late) = keys.iter().position(is_late).filter(|_| leading < order.len()) {
             fail!(
                 positions[late],
@@ -163,7 +166,8 @@ impl Binder<'_> {
             let mut targets = binder.star(&Default::default(), Position::default())?;
             let mut order = Vec::new();
             for (key, position) in binder.order_by(tail.order_by, &mut targets)? {
-                let is_column = targets.iter().any(|field| field.value.scalar == key.value);
+                let is_column = targets.iter().any(|field|
+field.value.scalar == *key.value.uncollated());
                 let is_call = |slot: &Slot| slot.is_aggregate() || slot.is_window();
                 if !is_column && !any_expression {
                     let error = error!(FEATURE_NOT_SUPPORTED, "invalid UNION/INTERSECT/EXCEPT ORDER BY clause")
@@ -186,6 +190,19 @@ impl Binder<'_> {
     ) -> Result<Output> {
         if tail.with_ties && projection.order.is_empty() {
             bail!(SYNTAX_ERROR, "WITH TIES cannot be specified without ORDER BY clause");
+        }
+        // PostgreSQL always sorts by the keys of `DISTINCT ON`, and programs count on it.
+        if let Duplicates::FirstOf(keys) = &projection.duplicates
+            && projection.order.is_empty()
+            && rows.order.by.is_empty()
+            && self.scopes.depth() == 0
+        {
+            let ascending = |key: &Scalar| SortKey {
+                value: key.clone(),
+                descending: false,
+                nulls_first: false,
+            };
+            projection.order = keys.iter().map(ascending).collect();
         }
         if !projection.order.is_empty() {
             rows.order = RowOrder::default();
@@ -373,7 +390,13 @@ pub(crate) fn sort_key(typing: &mut Typing<'_, '_>, value: Typed, key: &SortBy) 
         }
     };
     let nulls_first = key.nulls_first.unwrap_or(descending);
-    Ok(SortKey { value: typing.resolve(value)?.scalar, descending, nulls_first })
+
+    let value = typing.resolve(value)?;
+    let value = match typing.names.order_of(&value)? {
+        Some(collating) => collating.key(value.scalar),
+        None => value.scalar,
+    };
+    Ok(SortKey { value, descending, nulls_first })
 }
 
 pub(crate) fn distinct_rows(
@@ -385,7 +408,8 @@ pub(crate) fn distinct_rows(
         value.check_comparable(false)?;
         *value = typing.resolve(value.clone())?;
     }
-    let is_target = |key: &SortKey| targets.iter().any(|field| field.value.scalar == key.value);
+    let is_target =
+        |key: &SortKey| targets.iter().any(|field| field.value.scalar == *key.value.uncollated());
     if let Some((_, position)) = order.iter().find(|(key, _)| !is_target(key)) {
         fail!(
             position,
@@ -393,7 +417,16 @@ pub(crate) fn distinct_rows(
             "for SELECT DISTINCT, ORDER BY expressions must appear in select list"
         );
     }
-    Ok(Duplicates::Remove)
+
+    let keys = targets
+        .iter()
+        .map(|field| typing.names.equality_key(&field.value))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(if keys.iter().any(|key| key.as_collated().is_some()) {
+        Duplicates::FirstOf(keys)
+    } else {
+        Duplicates::Remove
+    })
 }
 
 /// Applies a sorted `DISTINCT ON` ahead of the set-returning calls that only the targets make.

@@ -1,5 +1,7 @@
 //! `UNION`, `INTERSECT` and `EXCEPT`.
 
+use crate::expression::collation::needs_bytes;
+use crate::planner::first_of_each;
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_repr::Result;
@@ -43,6 +45,19 @@ impl Binder<'_> {
         if let Some(mentions) = &mut self.names.mentions {
             let types = fields.iter().map(|it| it.value.ty.clone()).collect();
             mentions.set_types.insert(crate::view::mentions::address(operation), types);
+        }
+
+        let keys =
+            fields.iter().filter(|_| by_equality).map(|it| self.names.equality_key(&it.value));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        if keys.iter().any(|key| key.as_collated().is_some()) {
+            if *operator != SetOperator::Union {
+                return Err(needs_bytes(name));
+            }
+            let width = fields.len();
+            let keyed = left.union(right).select((0..width).map(Scalar::Column).chain(keys));
+            let distinct = first_of_each(keyed, (width..2 * width).collect(), Vec::new());
+            return Ok(Output::new(distinct.project(0..width), fields));
         }
         let distinct = |relation: Relation| if all { relation } else { relation.distinct() };
         let relation = match operator {

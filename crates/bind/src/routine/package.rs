@@ -38,7 +38,11 @@ impl Resolver<'_> {
         while let Some(object) = pending.pop() {
             let is_wanted = matches!(
                 object.item,
-                Item::Routine(_) | Item::Type(_) | Item::Domain(_) | Item::Schema
+                Item::Routine(_)
+                    | Item::Type(_)
+                    | Item::Domain(_)
+                    | Item::Collation(_)
+                    | Item::Schema
             );
             if !is_wanted || found.insert(object.id, object).is_some() {
                 continue;
@@ -56,13 +60,18 @@ impl Resolver<'_> {
             {
                 for word in &words {
                     pending.extend(catalog.routines_named(schema.id, word));
+                    pending
+                        .extend(catalog.find(&Name(Namespace::Collation(schema.id), word.clone())));
                     pending.extend(catalog.find(&Name(Namespace::Type(schema.id), word.clone())));
                 }
             }
         }
-        // Of its database a body needs only to know which characters are letters.
-        let item =
-            Item::Database(Database { ctype: catalog.ctype(database), ..Database::default() });
+        // Of its database a body needs only to know which characters are letters, and their order.
+        let item = Item::Database(Database {
+            ctype: catalog.ctype(database),
+            collation: catalog.default_collation(database).cloned(),
+            ..Database::default()
+        });
         let home = Object::builtin(database, None, "", item);
         let entries = [&home]
             .into_iter()

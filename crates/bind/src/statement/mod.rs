@@ -10,6 +10,7 @@ mod utility;
 mod write;
 
 use crate::view::mentions::Mentions;
+use freshet_syntax::tree::ExplainFormat;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -87,8 +88,11 @@ pub fn plain_columns(columns: Vec<OutputColumn>) -> Vec<Column> {
     columns.into_iter().map(|output| output.column).collect()
 }
 
-pub fn explained(command: Command, as_json: bool) -> Described {
-    let column = Column::new("QUERY PLAN", if as_json { Type::Json } else { Type::Text });
+pub fn explained(command: Command, format: ExplainFormat) -> Described {
+    let column = Column::new(
+        "QUERY PLAN",
+        if format == ExplainFormat::Json { Type::Json } else { Type::Text },
+    );
     (command, Some(vec![computed(column)]))
 }
 
@@ -149,6 +153,7 @@ impl StatementBinder<'_> {
                 (
                     Command::Declare {
                         name: name.clone(),
+                        text: self.statement.text().to_owned(),
                         tables,
                         query,
                         columns,

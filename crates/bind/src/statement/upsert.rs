@@ -54,6 +54,13 @@ impl<'a> StatementBinder<'a> {
             error.constraint = Some(key.name.clone());
             return Err(error);
         }
+
+        if written.update.is_some() && keys.iter().any(|(_, key)| key.is_exclusion()) {
+            bail!(
+                WRONG_OBJECT_TYPE,
+                "ON CONFLICT DO UPDATE not supported with exclusion constraints"
+            );
+        }
         let update =
             written.update.as_ref().map(|it| conflict_update(&mut self.binder, target, it));
         let (update, has_target) = (update.transpose()?, written.arbiter.is_some());
@@ -84,7 +91,9 @@ impl<'a> StatementBinder<'a> {
         let given = with_sets(Scalar::conjunction(given.transpose()?));
         keys.retain(|(_, key)| {
             let UniqueKey { key, form, .. } = key;
-            key.iter().all(|part| parts.contains(part))
+
+            form.parts.iter().all(|part| part.excludes.is_none())
+                && key.iter().all(|part| parts.contains(part))
                 && parts.iter().all(|part| key.contains(part))
                 && form.predicate.clone().is_none_or(|needed| implies(&given, &with_sets(needed)))
         });

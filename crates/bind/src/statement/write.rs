@@ -22,7 +22,10 @@ impl StatementBinder<'_> {
         let source = insert_source(&mut self.binder, &target, insert)?;
         let on_conflict = insert.on_conflict.as_ref().map(|it| self.on_conflict(&target, it));
         let on_conflict = on_conflict.transpose()?.map(Box::new);
-        let returning = insert.returning.as_ref().map(|it| inserted(&mut self.binder, &target, it));
+        let returning = insert
+            .returning
+            .as_ref()
+            .map(|it| inserted(&mut self.binder, &target, it, on_conflict.is_some()));
         let (returning, columns) = returning.transpose()?.unzip();
         let actions = vec![target.action(&mut self.binder, Event::Insert, Vec::new())?];
         let with = self.binder.close_with(scope);

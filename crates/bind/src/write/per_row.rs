@@ -3,16 +3,20 @@
 use freshet_catalog::Event;
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
-use freshet_repr::{Error, Result};
+use freshet_repr::{Datum, Error, Result, Type};
 use freshet_syntax::tree::{Assignments, Expr, SelectItem};
 
-use crate::planner::rows::Rows;
+use crate::planner::rows::{Rows, when};
 use crate::planner::slot::Slot;
 use crate::query::{Output, output_column};
 use crate::scope::Field;
+use crate::typing::Typed;
 use crate::write::target::Changed;
 use crate::write::{assigned_columns, complete};
 use crate::{Binder, Clause, ConflictUpdate, OutputColumn, PerRow, ROW};
+
+/// The least id of an ordinary transaction in PostgreSQL.
+const LOCKER: i64 = 3;
 
 pub type Returned = (PerRow, Vec<OutputColumn>);
 
@@ -24,10 +28,20 @@ pub(super) fn one_row(arity: usize) -> Relation {
 pub fn inserted(
     binder: &mut Binder<'_>,
     target: &Changed<'_>,
+
     items: &[SelectItem],
+    is_upsert: bool,
 ) -> Result<Returned> {
     binder.in_level(Clause::Returning, |binder| {
-        let rows = written_range(binder, target)?;
+        let mut rows = written_range(binder, target)?;
+        if is_upsert && !target.is_through_views() {
+            // The row that an upsert has updated is one that it has locked.
+            let is_update = Scalar::Column(binder.slot_at(&mut rows, target.arity()));
+            let xid = |number| Scalar::literal(Datum::Int(number), Type::Xid);
+            let value =
+                Typed::new(when(is_update, xid(LOCKER), xid(0)), Type::Xid, Default::default());
+            binder.scopes.level().ranges[0].metadata.push(Field { name: "xmax".into(), value });
+        }
         Ok(returned_values(binder, target, &rows, items)?.0)
     })
 }

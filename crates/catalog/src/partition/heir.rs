@@ -1,6 +1,7 @@
 //! A partition has an *heir* of each index and constraint of its parent. That is whichever of its
 //! own says the same, so no link has to be kept up.
 
+use freshet_repr::bail;
 use std::sync::Arc;
 
 use freshet_expr::Scalar;
@@ -81,7 +82,16 @@ impl Catalog {
     }
 
     /// Equal keys must fall into one partition.
+
     pub(crate) fn check_unique_key(&self, unique: &UniqueKey) -> Result<()> {
+        if unique.is_exclusion()
+            && self.owner_of(unique.on).is_some_and(|it| it.item.partitioning().is_some())
+        {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "exclusion constraints are not supported on partitioned tables"
+            );
+        }
         let Some(table) = self.owner_of(unique.on) else { return Ok(()) };
         let mut parts = table.item.partitioning().into_iter().flat_map(|it| &it.key);
         let Some(part) =

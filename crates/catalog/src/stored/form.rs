@@ -15,7 +15,7 @@ use crate::{Privileges, Sealed, Secret};
 /// The stored form of `Live`.
 pub trait Form<Live> {
     fn of(live: &Live) -> Self;
-    fn load(self, types: &mut UserTypes) -> Result<Live>;
+    fn load(self, types: &mut UserTypes<'_>) -> Result<Live>;
 }
 
 /// A tuple's members are named here too. A field after a `;` is not stored, and gets its default.
@@ -34,7 +34,7 @@ macro_rules! forms {
                 $name { $($field: Form::of($field)),* }
             }
 
-            fn load(self, types: &mut super::UserTypes) -> freshet_repr::Result<live::$name> {
+            fn load(self, types: &mut super::UserTypes<'_>) -> freshet_repr::Result<live::$name> {
                 Ok(live::$name {
                     $($field: self.$field.load(types)?,)* $($unstored: Default::default())?
                 })
@@ -60,7 +60,7 @@ macro_rules! forms {
                 ),* }
             }
 
-            fn load(self, _types: &mut super::UserTypes) -> freshet_repr::Result<live::$name> {
+            fn load(self, _types: &mut super::UserTypes<'_>) -> freshet_repr::Result<live::$name> {
                 freshet_repr::stack::descend(|| Ok(match self { $(
                     $name::$variant $(($($member),*))? $({ $($field),* })? => live::$name::$variant
                         $(($($member.load(_types)?),*))? $({ $($field: $field.load(_types)?),* })?
@@ -79,7 +79,7 @@ macro_rules! stored_as_they_are {
                 live.to_owned()
             }
 
-            fn load(self, _: &mut UserTypes) -> Result<$ty> {
+            fn load(self, _: &mut UserTypes<'_>) -> Result<$ty> {
                 Ok(self)
             }
         }
@@ -87,8 +87,24 @@ macro_rules! stored_as_they_are {
 }
 
 stored_as_they_are!(bool, u8, u16, u32, u64, usize, i16, i32, i64, f64, String);
-stored_as_they_are!(ObjectId, CollectionId, ShardId, ClusterId, freshet_plan::logical::LocalId);
+stored_as_they_are!(ClusterId, freshet_plan::logical::LocalId);
 stored_as_they_are!(Row, Error, Privileges, Secret, Sealed, crate::SystemRelation);
+
+macro_rules! ids {
+    ($($ty:ident),*) => {$(
+        impl Form<$ty> for $ty {
+            fn of(live: &$ty) -> $ty {
+                *live
+            }
+
+            fn load(self, types: &mut UserTypes<'_>) -> Result<$ty> {
+                Ok(types.renumbering.as_mut().map_or(self, |it| $ty(it.id(self.0))))
+            }
+        }
+    )*};
+}
+
+ids!(ObjectId, CollectionId, ShardId);
 
 macro_rules! containers {
     ($([$($generics:tt)*] $stored:ty = $live:ty, |$it:ident, $types:ident| $of:expr, $load:expr;)*) => {$(
@@ -97,7 +113,7 @@ macro_rules! containers {
                 $of
             }
 
-            fn load(self, $types: &mut UserTypes) -> Result<$live> {
+            fn load(self, $types: &mut UserTypes<'_>) -> Result<$live> {
                 let $it = self;
                 $load
             }

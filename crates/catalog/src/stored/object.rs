@@ -41,7 +41,9 @@ forms! {
     struct Comments { own: Option<String>, columns: BTreeMap<i16, String>, constraint: Option<String> }
     enum Item {
         Database(it: Database), Role(it: Role), Schema, Cluster(it: Cluster), Secret(it: Sealed),
-        Connection(it: Connection), Sink(it: Sink), Stage(it: Stage), Ledger(it: Durable),
+        Connection(it: Connection), Sink(it: Sink),
+Stage(it: Stage), Collation(it: Collation),
+        Statistics(it: ExtendedStatistics), Ledger(it: Durable),
         Table(it: Table), View(it: View), MaterializedView(it: MaterializedView), Index(it: Index),
         UniqueKey(it: UniqueKey), Check(it: Check), ForeignKey(it: ForeignKey),
         Sequence(it: Sequence), Type(it: Box<UserType>), Extension,
@@ -57,8 +59,12 @@ forms! {
     enum Ctype { Ascii, Unicode }
 struct Database {
         settings: BTreeMap<String, String>, connection_limit: Option<u32>, allows_connections: bool,
-                is_template: bool, #[serde(default, skip_serializing_if = "is_default")] ctype: Ctype
+                is_template: bool, #[serde(default, skip_serializing_if = "is_default")]
+ctype: Ctype,
+        #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<Collation>
     }
+    struct Collation { locale: String, is_icu: bool, is_deterministic: bool }
+    struct ExtendedStatistics { table: ObjectId, kinds: Vec<String>, columns: Vec<i16>, expressions: Vec<String> }
     struct Role {
         attributes: Vec<Attribute>, connection_limit: Option<u32>, password: Option<Secret>,
         valid_until: Option<i64>, settings: BTreeMap<String, String>,
@@ -128,7 +134,9 @@ forms! {
     struct Definition {
         sql: String, relations: BTreeMap<String, NamedRelation>, columns_read: Vec<(ObjectId, i16)>,
         types: BTreeMap<String, ObjectId>, time_zone: String,
-        #[serde(default, skip_serializing_if = "is_default")] ctype: Ctype; bound
+        #[serde(default, skip_serializing_if = "is_default")]
+ctype: Ctype,
+        #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<Collation>; bound
     }
     struct NamedRelation { object: ObjectId, columns: Vec<(String, i16)> }
     struct MaterializedView {
@@ -144,7 +152,11 @@ forms! {
         method: Option<String>, parts: Vec<PartForm>, include: Vec<usize>, predicate: Option<Scalar>,
         options: Vec<String>
     }
-    struct PartForm { operator_class: Option<String>, descending: bool, nulls_first: bool }
+
+struct PartForm {
+        operator_class: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")] excludes: Option<String>,
+        descending: bool, nulls_first: bool }
     struct UniqueKey {
         on: CollectionId, key: Vec<Scalar>, columns: Vec<Column>, time_zone: String,
         durable: Option<Durable>, entry_key: usize, constraint: Option<KeyConstraint>,

@@ -1,5 +1,6 @@
 //! Stored plans and expressions. The types of the same names in memory say what the fields mean.
 
+use freshet_repr::Datum;
 use std::borrow::Borrow;
 
 use freshet_expr::Description;
@@ -14,6 +15,51 @@ mod live {
     pub use freshet_expr::*;
     pub use freshet_plan::logical::{RecursionLimit, Slice, TableCall};
     pub use freshet_plan::physical::*;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Literal {
+    value: Row,
+    #[serde(rename = "type")]
+    ty: Type,
+}
+
+impl Form<live::Literal> for Literal {
+    fn of(live::Literal { value, ty }: &live::Literal) -> Literal {
+        Literal { value: value.clone(), ty: Form::of(ty) }
+    }
+
+    fn load(self, types: &mut UserTypes<'_>) -> Result<live::Literal> {
+        let (ty, value) = (self.ty.load(types)?, self.value);
+        Ok(match (&mut types.renumbering, &ty, value.iter().next()) {
+            (
+                Some(renumbering),
+                freshet_repr::Type::Oid | freshet_repr::Type::Reg(_),
+                Some(Datum::Int(oid)),
+            ) => live::Literal::new(Datum::Int(renumbering.oid(oid as u32).into()), ty),
+            _ => live::Literal { value, ty },
+        })
+    }
+}
+
+/// An object of a package.
+#[derive(Serialize, Deserialize)]
+pub struct Entry(String);
+
+impl Form<String> for Entry {
+    fn of(entry: &String) -> Entry {
+        Entry(entry.clone())
+    }
+
+    fn load(self, types: &mut UserTypes<'_>) -> Result<String> {
+        match types.renumbering {
+            Some(_) => super::package_entry(
+                &super::parse::<super::object::Object>(self.0.as_bytes())?.load(types)?,
+            ),
+            None => Ok(self.0),
+        }
+    }
 }
 
 /// The parts of a [`Description`], for a function of any kind.
@@ -39,7 +85,7 @@ impl<Live: Borrow<live::Function> + From<live::Function>> Form<Live> for Functio
         )
     }
 
-    fn load(self, known: &mut UserTypes) -> Result<Live> {
+    fn load(self, known: &mut UserTypes<'_>) -> Result<Live> {
         let Function(signature, types, lambdas, placement, user) = self;
         let user = user.map(|it| UserRoutine::load(*it, known)).transpose()?;
         let (types, lambdas, placement) =
@@ -111,8 +157,8 @@ forms! {
         InSet(needle: Box<Scalar>, ty: Type, values: Vec<Row>), Guard(it: Box<Scalar>)
     }
     struct UserRoutine { id: ObjectId, name: String, package: Option<Package> }
-    struct Package { entries: Vec<String>, objects: Vec<ObjectId> }
+    struct Package { entries: Vec<Entry>, objects: Vec<ObjectId> }
     enum Volatility { Immutable, Pinnable, Stable, Volatile }
-    struct Literal { value: Row, #[serde(rename = "type")] ty: Type }
+
     enum Comparison { Eq, NotEq, Lt, LtEq, Gt, GtEq, NotDistinct }
 }

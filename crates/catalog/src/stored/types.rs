@@ -1,5 +1,6 @@
 //! Stored SQL types. A user type is its id, and only its own entry has its definition.
 
+use super::copy::Renumbering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -11,15 +12,17 @@ use crate::Catalog;
 
 /// Where ids are looked up.
 #[derive(Default)]
-pub struct UserTypes {
+pub struct UserTypes<'a> {
+    /// Set while a database is copied.
+    pub renumbering: Option<Renumbering<'a>>,
     pub catalog: Catalog,
     /// The ids that have been.
     pub found: BTreeSet<ObjectId>,
 }
 
-impl UserTypes {
-    pub fn of(catalog: Catalog) -> UserTypes {
-        UserTypes { catalog, found: BTreeSet::new() }
+impl UserTypes<'_> {
+    pub fn of(catalog: Catalog) -> Self {
+        UserTypes { catalog, ..UserTypes::default() }
     }
 
     fn get(&mut self, id: ObjectId) -> live::Type {
@@ -57,11 +60,11 @@ impl Form<live::Type> for Type {
         }
     }
 
-    fn load(self, types: &mut UserTypes) -> Result<live::Type> {
+    fn load(self, types: &mut UserTypes<'_>) -> Result<live::Type> {
         Ok(match self {
             Type::Array(element) => live::Type::Array(element.load(types)?),
             Type::Record(fields) => live::Type::Record(Form::<Vec<_>>::load(fields, types)?.into()),
-            Type::User(id) => types.get(id),
+            Type::User(id) => id.load(types).map(|id| types.get(id))?,
             Type::Row(ty) => live::Type::User(ty.load(types)?),
             Type::Builtin(builtin) => builtin,
         })
@@ -71,9 +74,23 @@ impl Form<live::Type> for Type {
 forms! {
     struct Column { name: String, #[serde(rename = "type")] ty: Type, typmod: i32, nullable: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")] domain: Option<ObjectId>,
-        #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<u32> }
+        #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<Oid> }
     struct UserType { id: ObjectId, name: String, kind: UserKind }
     enum UserKind { Enum(it: EnumType), Composite(fields: Vec<Column>), Row(fields: Vec<Column>) }
     struct EnumType { labels: Vec<Label> }
     struct Label { text: String, value: Row }
+}
+
+/// Of an object, or of something built in.
+#[derive(Serialize, Deserialize)]
+pub struct Oid(u32);
+
+impl Form<u32> for Oid {
+    fn of(oid: &u32) -> Oid {
+        Oid(*oid)
+    }
+
+    fn load(self, types: &mut UserTypes<'_>) -> Result<u32> {
+        Ok(types.renumbering.as_mut().map_or(self.0, |it| it.oid(self.0)))
+    }
 }

@@ -31,7 +31,7 @@ pub fn propagate_constraint(draft: &mut Draft<'_>, id: ObjectId, is_only: bool) 
             table.name
         ),
         Item::UniqueKey(key) if key.is_primary() => {
-            let required = key.plain_columns().unwrap_or_default();
+            let required = key.collated_columns().unwrap_or_default();
             down_the_tree(draft, table.id, &mut |draft, member| {
                 let places = places_in(member, &table);
                 required.iter().try_for_each(|column| {

@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_bind::{Assigned, Clause, RowScope};
-use freshet_catalog::{
-    ForeignKey, Index, IndexForm, Item, Object, Operation, Table, Timing, UniqueKey,
-};
+use freshet_catalog::{ForeignKey, Index, IndexForm, Item, Object, Operation, Table, UniqueKey};
 use freshet_expr::Scalar;
 use freshet_repr::{Column, Error, ObjectId, Result};
 use freshet_syntax::parse_expression;
@@ -131,8 +129,7 @@ pub fn carry_over(
 
 /// Gives a key a new shard, for entries that end in the key of `table`.
 pub fn renew_entries(draft: &Draft<'_>, unique: &mut UniqueKey, table: &Table) {
-    let is_deferrable = unique.timing() != Timing::NotDeferrable;
-    unique.entry_key = unique.key.len() + usize::from(is_deferrable) * table.key_columns().len();
+    unique.fit_entries(table.key_columns().len());
     unique.durable = Some(draft.new_shard(0));
 }
 
@@ -223,9 +220,14 @@ fn carry_reference(
     let part = |referenced: usize| {
         let at = key.referenced_columns.iter().position(|other| *other == referenced)?;
         let own = key.columns[at];
-        Some(comparable(name, (own, &child.columns[own]), &parent.columns[referenced]))
+        Some(comparable(
+            &draft.catalog,
+            name,
+            (own, &child.columns[own]),
+            &parent.columns[referenced],
+        ))
     };
-    let parts = referenced.plain_columns().into_iter().flatten().filter_map(part);
+    let parts = referenced.collated_columns().into_iter().flatten().filter_map(part);
     key.key = parts.collect::<Result<_>>()?;
     if is_rebuilt {
         key.entry_arity = key.key.len() + child.key_columns().len();

@@ -3,6 +3,7 @@
 //! `UNIQUE (a)` on `t` becomes an object of its own, `t_a_key`, that depends on the table.
 
 pub mod alter;
+mod exclusion;
 pub mod foreign_key;
 
 use std::collections::BTreeSet;
@@ -79,6 +80,10 @@ pub fn define_constraint(
     let before = std::mem::replace(&mut draft.dependencies, BTreeSet::from([table.id]));
     let (place, item) = match &constraint.kind {
         ConstraintKind::Key(key) => key_constraint(draft, table, name, key, constraint.timing)?,
+
+        ConstraintKind::Exclusion(written) => {
+            exclusion::define(draft, table, name, written, constraint.timing)?
+        }
         ConstraintKind::Check(condition) => {
             let condition = draft.condition(condition, Clause::Check, table)?;
             let read = condition.support();
@@ -152,8 +157,15 @@ fn key_constraint(
     let middle = joined_names(table, numbers.iter().chain(&include));
     let parts = if key.is_primary { ("", "pkey") } else { (&*middle, "key") };
     let place = constraint_place(draft, object, name, parts, true)?;
-    let columns = numbers.iter().map(|number| table.columns[*number].clone()).collect();
-    let parts = numbers.into_iter().map(Scalar::Column).collect();
+
+    let part = |at: usize| match draft.catalog.equality_of(&table.columns[at]) {
+        Some(collating) => (
+            collating.key(Scalar::Column(at)),
+            Column::new(&*table.columns[at].name, freshet_repr::Type::Bytea),
+        ),
+        None => (Scalar::Column(at), table.columns[at].clone()),
+    };
+    let (parts, columns) = numbers.into_iter().map(part).unzip();
     let unique = UniqueKey {
         nulls_distinct: key.nulls_distinct,
         form: IndexForm { include, options: key.parameters.clone(), ..IndexForm::default() },

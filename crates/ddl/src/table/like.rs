@@ -133,7 +133,7 @@ pub fn copied_primary_key(
     let source = table_of(&like.source).ok().filter(|_| like.includes("indexes"))?;
     let mut keys = draft.catalog.unique_keys(source.collection);
     let (_, key) = keys.find(|(_, key)| key.is_primary())?;
-    Some((key.plain_columns()?.iter().map(|it| like.first + it).collect(), key.timing()))
+    Some((key.collated_columns()?.iter().map(|it| like.first + it).collect(), key.timing()))
 }
 
 pub fn copy_constraints(
@@ -199,6 +199,8 @@ fn copy_constraint(
             let middle = middle(&key);
             let parts = match unique.constraint {
                 Some(_) if unique.is_primary() => ("", "pkey"),
+
+                Some(_) if unique.is_exclusion() => (&*middle, "excl"),
                 Some(_) => (&*middle, "key"),
                 None => (&*middle, "idx"),
             };
@@ -206,7 +208,10 @@ fn copy_constraint(
             let kind = unique.constraint.map(|it| (it.is_primary, it.timing));
             let fresh = unique_key(draft, table, key, unique.columns.clone(), kind);
             let (nulls_distinct, time_zone) = (unique.nulls_distinct, unique.time_zone.clone());
-            (place, Item::UniqueKey(UniqueKey { nulls_distinct, time_zone, form, ..fresh }))
+
+            let mut copy = UniqueKey { nulls_distinct, time_zone, form, ..fresh };
+            copy.fit_entries(table.key_columns().len());
+            (place, Item::UniqueKey(copy))
         }
         Item::Index(Index { key, form, cluster, .. }) => {
             let (key, form) = moved_index(key, form, places);

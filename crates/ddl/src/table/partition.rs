@@ -44,6 +44,15 @@ pub fn bind_partitioning(
         {
             bail!(UNDEFINED_COLUMN, "column \"{name}\" named in partition key does not exist");
         }
+
+        if written.strategy == Strategy::Range
+            && draft.bind(|binder| binder.is_linguistic(part, &scope))?
+        {
+            return Err(freshet_repr::Error::unsupported(
+                "a range of partitions under a linguistic collation",
+            )
+            .with_hint("Add COLLATE \"C\" to the key."));
+        }
         let (part, ty) =
             draft.expression(part, Clause::PartitionKey, Some(&scope), Assigned::Resolved)?;
         check_immutable(&part, "partition key expression")?;

@@ -32,6 +32,19 @@ pub fn retype_columns(draft: &mut Draft<'_>, id: ObjectId, actions: &[TableActio
         let column = Column { ty, typmod, domain, collation, ..revised.column.clone() };
         check_storable(&column)?;
         revised.values = conversion(draft, &object, index, &column, using.as_ref())?;
+
+        if column.collation != revised.column.collation {
+            if draft.catalog.equality_of(&column).is_some()
+                && table_of(&object)?.key_columns().contains(&index)
+            {
+                return Err(freshet_repr::Error::unsupported("a nondeterministic collation for a column of the primary key that a table is stored by")
+                    .with_hint("Drop the key, and add it again afterwards."));
+            }
+            // Its keys and checks are bound again.
+            if let Values::Kept = revised.values {
+                revised.values = Values::Retyped;
+            }
+        }
         check_unread(draft, &object, index)?;
         if let Some(default) = &mut revised.default {
             convert_default(draft, default, &revised.column, &column)?;

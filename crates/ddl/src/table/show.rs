@@ -13,10 +13,9 @@ pub fn sql(naming: Naming<'_>, object: &Object, table: &Table) -> Result<String>
     for (column, default) in table.columns.iter().zip(&table.defaults) {
         let ty = naming.column_type(column);
         let mut element = format!("{} {ty}", quote_identifier(&column.name));
-        if let Some((_, name)) =
-            freshet_catalog::builtin::COLLATIONS.iter().find(|it| Some(it.0) == column.collation)
-        {
-            element += &format!(" COLLATE {}", quote_identifier(name));
+
+        if let Some(name) = column.collation.and_then(|oid| naming.collation_name(oid)) {
+            element += &format!(" COLLATE {name}");
         }
         if let Some(default) = default {
             element += &format!(" {}", value_clause(naming, default, table)?);

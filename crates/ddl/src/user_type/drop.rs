@@ -57,6 +57,7 @@ fn first_user(table: &Table, ty: ObjectId) -> Option<usize> {
     (0..table.columns.len()).position(|index| {
         table.columns[index].ty.uses(ty)
             || table.columns[index].domain == Some(ty)
+            || table.columns[index].collation.map(u64::from) == Some(ty.0)
             || (table.is_generated(index) && table.defaults[index].iter().any(|it| it.names(ty)))
     })
 }

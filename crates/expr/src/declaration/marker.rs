@@ -56,7 +56,12 @@ markers! {
     Int4: i32 = Int as i64, Pattern::Exact(Type::Int4);
     Int8: i64 = Int, Pattern::Exact(Type::Int8);
     Oid: u32 = Int as i64, Pattern::Exact(Type::Oid);
-    Float4: f32 = Float as f64, Pattern::Exact(Type::Float4);
+
+    Xid: u32 = Int as i64, Pattern::Exact(Type::Xid);
+
+    Xid8: i64 = Int, Pattern::Exact(Type::Xid8);
+Tid: RowRef<'a> = Parts, Pattern::Exact(Type::Tid);
+Float4: f32 = Float as f64, Pattern::Exact(Type::Float4);
     Float8: f64 = Float, Pattern::Exact(Type::Float8);
     Text: &'a str = Text, Pattern::Exact(Type::Text);
     Varchar: &'a str = Text, Pattern::Exact(Type::Varchar);

@@ -2,7 +2,7 @@
 
 use freshet_repr::charset::Encoding;
 use freshet_repr::quote::double_quote;
-use freshet_repr::{Array, Datum, Registry, Result, Row, TimeZone, bail};
+use freshet_repr::{Array, Datum, Registry, Result, Row, TimeZone, Type, bail};
 
 use super::Call;
 use crate::declaration::marker::*;
@@ -123,68 +123,117 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
 fn declare_definitions(list: &mut Vec<Declaration>) {
     functions! { list, call;
-        stable defaults("false") "pg_get_expr" (expression: NodeTree, relation: Oid, pretty: Bool) -> Result<Option<Text>> {
-            definition(call, Defined::Expression(expression), relation, pretty)
+            stable defaults("false") "pg_get_expr" (expression: NodeTree, relation: Oid, pretty: Bool) -> Result<Option<Text>> {
+                definition(call, Defined::Expression(expression), relation, pretty)
+            }
+            stable defaults("false") "pg_get_constraintdef" (constraint: Oid, pretty: Bool) -> Result<Option<Text>> {
+                definition(call, Defined::Constraint, constraint, pretty)
+            }
+            stable "pg_get_indexdef" (index: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::Index { column: 0 }, index, false)
+            }
+            stable "pg_get_indexdef" (index: Oid, column: Int4, pretty: Bool) -> Result<Option<Text>> {
+                definition(call, Defined::Index { column }, index, pretty)
+            }
+            stable defaults("false") "pg_get_viewdef" (view: Oid, pretty: Bool) -> Result<Option<Text>> {
+                definition(call, Defined::View, view, pretty)
+            }
+            stable "pg_get_viewdef" (view: Oid, _wrap_column: Int4) -> Result<Option<Text>> {
+                definition(call, Defined::View, view, true)
+            }
+            stable defaults("false") "pg_get_viewdef" (view: Text, pretty: Bool) -> Result<Option<Text>> {
+                let view = call.context.system_catalog()?.object_id(Registry::Class, view)?;
+                definition(call, Defined::View, view, pretty)
+            }
+            stable defaults("false") "pg_get_ruledef" (rule: Oid, pretty: Bool) -> Result<Option<Text>> {
+                definition(call, Defined::Rule, rule, pretty)
+            }
+            stable "pg_get_function_arguments" | "pg_get_function_identity_arguments" (function: Oid) -> Result<Option<Text>> {
+                let with_defaults = call.name() == "pg_get_function_arguments";
+                definition(call, Defined::Arguments { with_defaults }, function, false)
+            }
+            stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::Result, function, false)
+            }
+            stable "pg_get_functiondef" (function: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::Function, function, false)
+            }
+            stable "pg_get_partkeydef" (table: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::PartitionKey, table, false)
+            }
+            stable "pg_get_partition_constraintdef" (table: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::PartitionConstraint, table, false)
+            }
+            stable defaults("false") "pg_get_triggerdef" (trigger: Oid, pretty: Bool) -> Result<Option<Text>> {
+                definition(call, Defined::Trigger, trigger, pretty)
+            }
+            stable "pg_get_function_sqlbody" (function: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::Body, function, false)
+            }
+            stable "row_security_active" (relation: Oid) -> Result<Bool> {
+                Ok(call.context.system_catalog()?.has_active_policies(relation))
+            }
+            stable "row_security_active" (relation: Text) -> Result<Bool> {
+                let catalog = call.context.system_catalog()?;
+                Ok(catalog.has_active_policies(catalog.object_id(Registry::Class, relation)?))
+            }
+
+            stable "pg_get_statisticsobjdef"
+    (object: Oid) -> Result<Option<Text>> { definition(call, Defined::Statistics
+    , object, false) }
+            stable "pg_get_statisticsobjdef_columns"
+    (object: Oid) -> Result<Option<Text>> {
+                definition(call, Defined::StatisticsColumns
+    , object, false)
+            }
+            stable "pg_statistics_obj_is_visible"
+    (object: Oid) -> Result<Option<Bool>> {
+                Ok(definition(call, Defined::Statistics
+    , object, false)?.map(|_| true))
+            }
+            stable "pg_relation_is_updatable" (relation: RegClass, with_triggers: Bool) -> Result<Int4> {
+                Ok(call.context.system_catalog()?.updatable_events(relation, None, with_triggers))
+            }
+            stable "pg_column_is_updatable" (relation: RegClass, column: Int2, with_triggers: Bool) -> Result<Bool> {
+                Ok(call.context.system_catalog()?.updatable_events(relation, Some(column), with_triggers) & 20 == 20)
+            }
+            stable "pg_postmaster_start_time" | "pg_conf_load_time" () -> Result<TimestampTz> {
+                Ok(call.context.system_catalog()?.server_start())
+            }
+            stable "pg_column_size" (value: Any) -> Int4 { crate::aggregate::packed_size(value) as i32 }
+            "information_schema._pg_truetypid" (attribute: Record, ty: Record) -> Option<Oid> {
+                let (Datum::Int(own), Datum::Int(base)) = (field(call, 0, attribute, "atttypid")?, field(call, 1, ty, "typbasetype")?) else { return None };
+                Some(if base == 0 { own } else { base } as u32)
+            }
+            "information_schema._pg_truetypmod" (attribute: Record, ty: Record) -> Option<Int4> {
+                let is_domain = field(call, 1, ty, "typbasetype")? != Datum::Int(0);
+                Int4::from_datum(if is_domain { field(call, 1, ty, "typtypmod")? } else { field(call, 0, attribute, "atttypmod")? })
+            }
+            "information_schema._pg_char_max_length" (ty: Oid, typmod: Int4) -> Option<Int4> {
+                match Type::from_oid(ty).filter(|_| typmod != -1)? {
+                    Type::Bpchar | Type::Varchar => Some(typmod - 4),
+                    Type::Bit | Type::VarBit => Some(typmod),
+                    _ => None,
+                }
+            }
+            // There are no objects of these kinds, so no OID is that of one.
+            stable "pg_conversion_is_visible" | "pg_opfamily_is_visible"
+                | "pg_ts_config_is_visible"
+                | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible" | "pg_ts_template_is_visible"
+                (_object: Oid) -> Option<Bool> { None }
         }
-        stable defaults("false") "pg_get_constraintdef" (constraint: Oid, pretty: Bool) -> Result<Option<Text>> {
-            definition(call, Defined::Constraint, constraint, pretty)
-        }
-        stable "pg_get_indexdef" (index: Oid) -> Result<Option<Text>> {
-            definition(call, Defined::Index { column: 0 }, index, false)
-        }
-        stable "pg_get_indexdef" (index: Oid, column: Int4, pretty: Bool) -> Result<Option<Text>> {
-            definition(call, Defined::Index { column }, index, pretty)
-        }
-        stable defaults("false") "pg_get_viewdef" (view: Oid, pretty: Bool) -> Result<Option<Text>> {
-            definition(call, Defined::View, view, pretty)
-        }
-        stable "pg_get_viewdef" (view: Oid, _wrap_column: Int4) -> Result<Option<Text>> {
-            definition(call, Defined::View, view, true)
-        }
-        stable defaults("false") "pg_get_viewdef" (view: Text, pretty: Bool) -> Result<Option<Text>> {
-            let view = call.context.system_catalog()?.object_id(Registry::Class, view)?;
-            definition(call, Defined::View, view, pretty)
-        }
-        stable defaults("false") "pg_get_ruledef" (rule: Oid, pretty: Bool) -> Result<Option<Text>> {
-            definition(call, Defined::Rule, rule, pretty)
-        }
-        stable "pg_get_function_arguments" | "pg_get_function_identity_arguments" (function: Oid) -> Result<Option<Text>> {
-            let with_defaults = call.name() == "pg_get_function_arguments";
-            definition(call, Defined::Arguments { with_defaults }, function, false)
-        }
-        stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
-            definition(call, Defined::Result, function, false)
-        }
-        stable "pg_get_functiondef" (function: Oid) -> Result<Option<Text>> {
-            definition(call, Defined::Function, function, false)
-        }
-        stable "pg_get_partkeydef" (table: Oid) -> Result<Option<Text>> {
-            definition(call, Defined::PartitionKey, table, false)
-        }
-        stable "pg_get_partition_constraintdef" (table: Oid) -> Result<Option<Text>> {
-            definition(call, Defined::PartitionConstraint, table, false)
-        }
-        stable defaults("false") "pg_get_triggerdef" (trigger: Oid, pretty: Bool) -> Result<Option<Text>> {
-            definition(call, Defined::Trigger, trigger, pretty)
-        }
-        stable "pg_get_function_sqlbody" (function: Oid) -> Result<Option<Text>> {
-            definition(call, Defined::Body, function, false)
-        }
-        stable "row_security_active" (relation: Oid) -> Result<Bool> {
-            Ok(call.context.system_catalog()?.has_active_policies(relation))
-        }
-        stable "row_security_active" (relation: Text) -> Result<Bool> {
-            let catalog = call.context.system_catalog()?;
-            Ok(catalog.has_active_policies(catalog.object_id(Registry::Class, relation)?))
-        }
-        // There are no objects of these kinds, so no OID is that of one.
-        stable  "pg_get_statisticsobjdef"
-            | "pg_get_statisticsobjdef_columns" (_object: Oid) -> Option<Text> { None }
-        stable "pg_statistics_obj_is_visible" | "pg_conversion_is_visible" | "pg_opfamily_is_visible"
-            | "pg_ts_config_is_visible"
-            | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible" | "pg_ts_template_is_visible"
-            (_object: Oid) -> Option<Bool> { None }
-    }
+}
+
+/// Of the record that is this argument of the call.
+fn field<'a>(
+    call: &Call<'_, '_>,
+    argument: usize,
+    record: freshet_repr::RowRef<'a>,
+    name: &str,
+) -> Option<Datum<'a>> {
+    record.iter().nth(
+        call.function.argument_types()[argument].fields().iter().position(|it| it.name == name)?,
+    )
 }
 
 fn declare_privileges(list: &mut Vec<Declaration>) {
@@ -196,6 +245,10 @@ fn declare_privileges(list: &mut Vec<Declaration>) {
                 | "has_type_privilege"
                 for T in [Text, Oid] ($($user: $ty,)? object: T, privileges: Text) -> Result<Option<Bool>> {
                 has_privilege(call, &[$($user.into())?], securable(call), object.into(), privileges)
+            }
+            // No privilege on a setting can be granted, so only a superuser has one.
+            stable "has_parameter_privilege" ($($user: $ty,)? _name: Text, privileges: Text) -> Result<Option<Bool>> {
+                has_privilege(call, &[$($user.into())?], Securable::Parameter, Reference::Number(0), privileges)
             }
             stable "pg_has_role" for T in [Name, Oid] ($($user: $ty,)? role: T, privileges: Text) -> Result<Option<Bool>> {
                 has_privilege(call, &[$($user.into())?], Securable::Role, role.into(), privileges)

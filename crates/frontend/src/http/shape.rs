@@ -54,7 +54,7 @@ pub fn routes(coordinator: &Arc<Coordinator>, route: Option<ShapeRoute>) -> Rout
         Some(ShapeRoute { secret, config }) => {
             let service = Arc::new(Service { secret, shapes: Shapes::new(coordinator, config) });
             tokio::spawn(tidy(Arc::clone(&service)));
-            get(shape).options(preflight).with_state(service)
+            get(shape).post(shape).options(preflight).with_state(service)
         }
     };
     Router::new().route("/v1/shape", handler).layer(map_response(allow_any_origin))
@@ -80,7 +80,7 @@ async fn allow_any_origin(mut response: Response) -> Response {
 async fn preflight(headers: HeaderMap) -> Response {
     let mut response = Response::builder()
         .status(StatusCode::NO_CONTENT)
-        .header(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, OPTIONS")
+        .header(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, POST, OPTIONS")
         .header(header::ACCESS_CONTROL_MAX_AGE, "86400");
     if let Some(asked) = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS) {
         response = response.header(header::ACCESS_CONTROL_ALLOW_HEADERS, asked);
@@ -92,13 +92,14 @@ async fn shape(
     State(service): State<Arc<Service>>,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
+    body: bytes::Bytes,
 ) -> Response {
     let query = ShapeQuery::parse(&query.unwrap_or_default());
     let given = query.get("secret").ok().flatten().unwrap_or_default().as_bytes();
     if service.secret.as_ref().is_some_and(|it| !bool::from(it.as_bytes().ct_eq(given))) {
         return refusal(StatusCode::UNAUTHORIZED, "the secret is missing or wrong", None);
     }
-    answer(service, &query, &headers).await.unwrap_or_else(|error| {
+    answer(service, query, &headers, &body).await.unwrap_or_else(|error| {
         // Clients try again after a 5xx, and tell their user of a 4xx.
         let status = match &error.state.code()[..2] {
             _ if error.state == SqlState::INSUFFICIENT_PRIVILEGE => StatusCode::FORBIDDEN,
@@ -112,9 +113,13 @@ async fn shape(
 
 async fn answer(
     service: Arc<Service>,
-    query: &ShapeQuery,
+    mut query: ShapeQuery,
     headers: &HeaderMap,
+    body: &[u8],
 ) -> Result<Response> {
+    if !body.is_empty() {
+        query.add_body(body)?;
+    }
     let (request, wants_events) = (query.request()?, query.wants_events()?);
     let deadline = Instant::now() + if wants_events { Duration::ZERO } else { LONG_POLL };
     let page = match await_page(&service, &request, deadline).await? {
@@ -125,6 +130,9 @@ async fn answer(
             return Ok(finish(response.header(electric("handle"), handle), body.into()));
         }
     };
+    if request.subset.is_some() {
+        return Ok(subset(&page));
+    }
     // Only an answer that says "up to date" to a client that has just come must never be stale.
     let mut response = json_response(match (wants_events, request.is_live, &page.news) {
         (true, ..) | (_, false, Some(_)) => "no-cache",
@@ -171,6 +179,23 @@ async fn answer(
     let control = if is_end { up_to_date(page.complete_until) } else { String::new() };
     let messages = page.messages.strip_suffix(b",\n").filter(|_| !is_end).unwrap_or(&page.messages);
     Ok(finish(response, [b"[", messages, control.as_bytes(), b"]"].concat().into()))
+}
+
+/// Its metadata is that of a snapshot of PostgreSQL's. No message has a transaction id to test against it.
+fn subset(page: &Page) -> Response {
+    let time = page.offset.time;
+    let metadata = json!({"snapshot_mark": time, "database_lsn": time.to_string(), "xmin": "0", "xmax": "0", "xip_list": []});
+    let (start, messages) = (
+        format!("{{\"metadata\":{metadata},\"data\":["),
+        page.messages.strip_suffix(b",\n").unwrap_or_default(),
+    );
+    let response = json_response("no-store")
+        .header(electric("handle"), &page.handle)
+        .header(electric("offset"), page.offset.to_string());
+    finish(
+        response.header(electric("schema"), &*page.schema).header(electric("snapshot"), "true"),
+        [start.as_bytes(), messages, b"]}"].concat().into(),
+    )
 }
 
 /// A live request waits for messages until the deadline.

@@ -213,7 +213,21 @@ builtins! {
         receive: search::query::receive, send: search::query::send,
         ..declare("tsquery", [3615, 3645], -1, Kind::Text, Other)
     };
-    RegConfig => Declaration {
+
+
+    Xid8 => Declaration {
+        input: |text, ty, _, _| text::parse_int(text, ty, 0, i64::MAX).map(Datum::Int),
+        receive: |reader, _, _| reader.int8().map(Datum::Int),
+        ..declare("xid8", [5069, 271], 8, Kind::Int, Other)
+    };
+Tid => Declaration {
+        alignment: "s",
+        input: |text, ty, _, arena| crate::address::parse(text, ty, arena),
+        output: |datum, _, _, out| crate::address::write(datum, out),
+        receive: crate::address::receive, send: crate::address::send,
+        ..declare("tid", [27, 1010], 6, Kind::Parts, Other)
+    };
+RegConfig => Declaration {
         input: |text, _, _, _| search::configuration_named(text).map(|oid| Datum::Int(oid.into())),
         output: |datum, _, _, out| search::write_configuration(datum, out),
         ..unsigned("regconfig", [3734, 3735], Number)

@@ -32,7 +32,7 @@ impl Backend<'_> {
                 type_oids.iter().map(|oid| type_of(*oid, session)).collect::<Result<_>>()?;
             Prepared::new(statements.pop(), types, session)
         })?;
-        session.prepared.insert(name, prepared)?;
+        session.prepared.insert(name, prepared, false)?;
         self.send(Response::Parsed);
         Ok(())
     }

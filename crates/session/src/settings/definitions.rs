@@ -86,7 +86,7 @@ pub const DEFINITIONS: &[Definition] = {
     &[
         setting("allow_failed_sources", Bool, "off", "Read the last rows of a source's table that has failed."),
         setting("application_name", Label, "", "The name that the client gives itself.").reported(),
-        
+
         setting("array_nulls", FixedBool, "on", "NULL in the text of an array is a null."),
         setting("backslash_quote", Choice(&["safe_encoding", "on", "off"]), "safe_encoding", "No effect: strings are standard."),
         setting("block_size", Constant, "8192", "The size of a page, in the catalog's estimates."),
@@ -96,7 +96,7 @@ setting(
         setting("client_encoding", Encoding, "UTF8", "The client's character encoding.").reported(),
         setting("client_min_messages", Choice(MESSAGE_LEVELS), "notice", "The least severe messages that are sent."),
         setting("cluster", Cluster, "default", "The cluster that maintains new views and whose indexed views queries read."),
-        
+
         setting("constraint_exclusion", Choice(&["partition", "on", "off"]), "partition", NO_HINTS),
         setting("cpu_index_tuple_cost", Cost, "0.005", NO_HINTS),
         setting("cpu_operator_cost", Cost, "0.0025", NO_HINTS),
@@ -104,7 +104,7 @@ setting(
         setting("cursor_tuple_fraction", Fraction, "0.1", NO_HINTS),
 setting("DateStyle", DateStyle, "ISO, MDY", "The text form of dates.").reported(),
         setting("deadlock_timeout", Number(&TIME, 1, i32::MAX as i64), "1s", "No effect: a deadlock is found at once."),
-        
+
         setting("default_statistics_target", Number(&PLAIN, 1, 10_000), "100", NO_HINTS),
 setting("default_table_access_method", Fixed, "heap", "The access method of new tables."),
         setting("default_tablespace", Fixed, "", "The tablespace of new tables."),
@@ -114,15 +114,15 @@ setting("default_transaction_deferrable", Bool, "off", "No effect: read-only tra
         setting("default_transaction_read_only", Bool, "off", "Whether new transactions are read-only.").reported(),
         setting("default_with_oids", FixedBool, "off", "Rows have no OIDs."),
                 setting("effective_cache_size", Number(&MEMORY, 8, i32::MAX as i64), "4GB", NO_HINTS),
-        
+
         setting("effective_io_concurrency", COUNT, "1", NO_HINTS),
         setting("enable_async_append", Bool, "on", NO_HINTS),
 setting("enable_bitmapscan", Bool, "on", NO_HINTS),
-        
+
         setting("enable_gathermerge", Bool, "on", NO_HINTS),
 setting("enable_hashagg", Bool, "on", NO_HINTS),
 setting("enable_hashjoin", Bool, "on", "Whether a query hashes one side of a join where it could merge both."),
-                
+
         setting("enable_incremental_sort", Bool, "on", NO_HINTS),
 setting("enable_indexonlyscan", Bool, "on", NO_HINTS),
 setting("enable_indexscan", Bool, "on", "Whether a query reads ranges of keys and indexes."),
@@ -142,7 +142,7 @@ setting("enable_seqscan", Bool, "on", "Whether a query scans a relation where it
         setting("enable_tidscan", Bool, "on", NO_HINTS),
 setting("escape_string_warning", Bool, "on", "No effect: strings are standard."),
         setting("extra_float_digits", Number(&PLAIN, 1, 3), "1", "Floats are written in their shortest exact form."),
-                
+
         setting("force_parallel_mode", Choice(&["off", "on", "regress"]), "off", NO_HINTS),
 setting("from_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
 
@@ -157,7 +157,7 @@ setting("idle_in_transaction_session_timeout", TIMEOUT, "1h", "How long a transa
 "IntervalStyle", Choice(styles::INTERVAL_STYLES), "postgres", "The text form of intervals.").reported(),
         setting("is_superuser", Constant, "on", "Whether the user is a superuser.").reported(),
         setting("jit", Bool, "off", "No effect: queries are not compiled."),
-                
+
 setting("jit_above_cost", Cost, "100000", NO_HINTS),
         setting("join_collapse_limit", Number(&PLAIN, 1, i32::MAX as i64), "8", NO_HINTS),
 
@@ -168,7 +168,7 @@ setting("jit_above_cost", Cost, "100000", NO_HINTS),
         setting("lc_numeric", Fixed, "C", "The form of numbers."),
         setting("lc_time", Fixed, "C", "The names of months and days."),
         setting("lock_timeout", TIMEOUT, "0", "How long to wait for a lock; 0 is for ever."),
-        
+
         setting("log_duration", Bool, "off", NO_LOG),
         setting("log_error_verbosity", Choice(&["terse", "default", "verbose"]), "default", NO_LOG),
         setting("log_lock_waits", Bool, "off", NO_LOG),
@@ -178,18 +178,18 @@ setting("jit_above_cost", Cost, "100000", NO_HINTS),
         setting("log_statement", Choice(&["none", "ddl", "mod", "all"]), "none", NO_LOG),
         setting("log_temp_files", Number(&MEMORY, -1, i32::MAX as i64), "-1", NO_LOG),
 setting("maintenance_work_mem", Number(&MEMORY, 1024, i32::MAX as i64), "64MB", "No effect: see query_memory_limit."),
-        
+
         setting("max_connections", Constant, "0", "The sessions that the server takes."),
 setting("max_identifier_length", Constant, "63", "The bytes that a name may have."),
         setting("max_index_keys", Constant, "32", "The columns that a key may have."),
-        
+
         setting("max_parallel_maintenance_workers", COUNT, "2", NO_HINTS),
         setting("max_parallel_workers", COUNT, "8", NO_HINTS),
 setting("max_parallel_workers_per_gather", Number(&PLAIN, 0, 1024), "2", "No effect: a query runs on its session's thread."),
-        
+
         setting("max_prepared_transactions", Constant, "0", "There is no PREPARE TRANSACTION."),
 setting("max_staleness", TIMEOUT, "0", "How far back a query outside a transaction block may read, instead of waiting for views."),
-                
+
 setting("min_parallel_index_scan_size", Text, "512kB", NO_HINTS),
         setting("min_parallel_table_scan_size", Text, "8MB", NO_HINTS),
         setting("parallel_setup_cost", Cost, "1000", NO_HINTS),
@@ -204,12 +204,12 @@ setting("plpgsql.check_asserts", Bool, "on", "Whether ASSERT is checked."),
         setting("plpgsql.print_strict_params", FixedBool, "off", "Errors do not list the values of variables."),
         setting("plpgsql.variable_conflict", Fixed, "error", "A function chooses another with #variable_conflict."),
         setting("query_memory_limit", Number(&MEMORY, 64, i32::MAX as i64), "2GB", "The memory that one query may hold."),
-        
+
         setting("random_page_cost", Cost, "4", NO_HINTS),
 setting("role", Role, "none", "The role that the session has taken."),
         setting("row_security", Bool, "on", "Whether row policies filter a query. If not, it fails where they would."),
         setting("search_path", Names, "\"$user\", public", "The schemas in which unqualified names are looked up."),
-        
+
         setting("seq_page_cost", Cost, "1", NO_HINTS),
 setting("server_encoding", Constant, "UTF8", "The server's character encoding.").reported(),
         setting("server_version", Constant, "15.0", "The version of PostgreSQL that the server behaves as.").reported(),
@@ -221,11 +221,11 @@ setting("server_encoding", Constant, "UTF8", "The server's character encoding.")
         setting("subscribe_max_lag", TIMEOUT, "10min", "How long a change may wait for a subscriber; 0 is for ever."),
         setting("synchronize_seqscans", Bool, "on", "No effect: scans always start at the beginning."),
         setting("synchronous_commit", Choice(COMMIT_LEVELS), "on", "No effect: every commit is durable before it returns."),
-        
+
         setting("temp_buffers", Text, "8MB", "No effect: temporary tables are stored as others are."),
 setting("temp_file_limit", Number(&MEMORY, -1, i32::MAX as i64), "-1", "The scratch files that one operator of a query may have; -1 is no limit."),
         setting("TimeZone", TimeZone, "UTC", "The time zone in which timestamps are read and written.").reported(),
-        
+
         setting("track_io_timing", Bool, "off", NO_LOG),
 setting("transaction_deferrable", Bool, "off", "No effect: read-only transactions never conflict."),
         setting("transaction_isolation", Choice(ISOLATION_LEVELS), "serializable", "The isolation level of the transaction."),

@@ -49,6 +49,9 @@ impl LoginSettings {
             settings.copy_value(key, catalog.ctype(self.database).locale());
         }
 
+        if let Some(collation) = catalog.default_collation(self.database).filter(|it| !it.is_icu) {
+            settings.copy_value("lc_collate", &collation.locale);
+        }
         settings.copy_value("max_connections", &self.max_connections.to_string());
         let of_server = match catalog.get(CONFIGURATION).map(|it| &it.item) {
             Some(Item::Configuration(settings)) => Some(settings),

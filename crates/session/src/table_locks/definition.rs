@@ -82,6 +82,7 @@ impl TableLocks {
                 | AlterStep::RequireDomain { .. }
                 | AlterStep::AwaitPlan { .. }
                 | AlterStep::Redefine(_)
+                | AlterStep::CopyContents(_)
                 | AlterStep::RefreshSchema(_) => {}
             }
         }

@@ -1,5 +1,8 @@
-//! The transactions that bring partition trees up to date, before any client connects.
+//! The transactions that bring partition trees and collations up to date, before any client connects.
 
+use freshet_catalog::Item;
+use freshet_expr::Scalar;
+use freshet_repr::ShardId;
 use std::sync::Arc;
 
 use freshet_catalog::{Object, Operation};
@@ -10,6 +13,45 @@ use freshet_table::{has_own_copies, needs_time_zone};
 use super::{SessionContext, Transaction};
 
 impl Transaction {
+    /// Gives new entries to the unique and foreign keys that have those of another version of a collation.
+    /// Indexes and views are derived, and notice that by themselves.
+    pub fn upgrade_collations(coordinator: &Arc<Coordinator>) {
+        let renew = |object: &Arc<Object>| {
+            let mut item = matches!(object.item, Item::UniqueKey(_) | Item::ForeignKey(_))
+                .then(|| object.item.clone())?;
+            let (parts, durable) = match &mut item {
+                Item::UniqueKey(key) => (&mut key.key, key.durable.as_mut()?),
+                Item::ForeignKey(key) => (&mut key.key, &mut key.durable),
+                _ => return None,
+            };
+            parts
+                .iter_mut()
+                .map(Scalar::renew_collations)
+                .reduce(|any, own| any | own)
+                .filter(|any| *any)?;
+            durable.shard = ShardId(coordinator.new_id());
+            Some(Arc::new(Object { item, ..Object::clone(object) }))
+        };
+        let mut renewed = Vec::from_iter(coordinator.catalog().objects().filter_map(renew));
+        if renewed.is_empty() {
+            return;
+        }
+        renewed.sort_by_key(|it| matches!(it.item, Item::ForeignKey(_)));
+        let rebuilt = run(coordinator, |transaction, session_context| {
+            let drops = renewed.iter().rev().map(|it| Operation::Drop(it.id));
+            let operations = drops.chain(renewed.iter().cloned().map(Operation::Create));
+            transaction.alter_catalog(operations.collect(), session_context).map(|()| 0)
+        });
+        match rebuilt {
+            Ok(_) => tracing::info!(
+                keys = renewed.len(),
+                "rebuilt keys for a new version of their collations"
+            ),
+            Err(error) => tracing::error!(
+                "keys under a collation of another version may miss duplicates until they are rebuilt: {error}"
+            ),
+        }
+    }
     /// Each step is one commit, and finds out by itself whether it is still to be done.
     pub fn upgrade_partitions(coordinator: &Arc<Coordinator>) -> Result<()> {
         let catalog = coordinator.catalog();

@@ -20,12 +20,14 @@ impl Reader {
     pub(super) fn table_constraint(&mut self) -> Result<TableConstraint> {
         let span = self.span();
         let name = self.after("constraint", Self::identifier)?;
-        self.refuse(&["exclude"])?;
+
         let kind = match self.eat("foreign key") {
             true => {
                 let columns = self.parenthesized_list(Self::identifier)?;
                 self.reference(columns)?
             }
+
+            false if self.eat("exclude") => ConstraintKind::Exclusion(Box::new(self.exclusion()?)),
             false => self.key_or_check(None)?,
         };
         let mut is_valid = !self.eat("not valid");
@@ -43,7 +45,14 @@ impl Reader {
                 "PRIMARY KEY constraints cannot be marked NOT VALID"
             }
             ConstraintKind::Key(_) if !is_valid => "UNIQUE constraints cannot be marked NOT VALID",
-            ConstraintKind::Check(_) | ConstraintKind::Key(_) | ConstraintKind::ForeignKey(_) => {
+
+            ConstraintKind::Exclusion(_) if !is_valid => {
+                "EXCLUDE constraints cannot be marked NOT VALID"
+            }
+            ConstraintKind::Check(_)
+            | ConstraintKind::Key(_)
+            | ConstraintKind::ForeignKey(_)
+            | ConstraintKind::Exclusion(_) => {
                 return Ok(TableConstraint { name, kind, timing, is_valid, span });
             }
         };
@@ -68,7 +77,8 @@ impl Reader {
                 self.eat("no inherit");
                 Timing::NotDeferrable
             }
-            ConstraintKind::Key(_) | ConstraintKind::ForeignKey(_) => self.timing()?,
+
+            _ => self.timing()?,
         };
         Ok(TableConstraint { name, kind, timing, is_valid: true, span })
     }

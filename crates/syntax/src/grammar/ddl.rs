@@ -13,9 +13,20 @@ use crate::tree::{
 /// How the names of the other kinds of object start, which only PostgreSQL has.
 #[rustfmt::skip]
 const OTHER_KINDS: &[&str] = &[
-    "access method", "cast", "collation", "conversion", "default conversion", "event trigger", "foreign",
+    "access method",
+"cast", "conversion", "default conversion", "event trigger", "foreign",
     "group", "language", "operator", "owned", "procedural", "publication", "recursive view", "rule",
-    "server", "statistics", "subscription", "tablespace", "text search", "transform", "trusted", "user",
+
+"server", "subscription", "tablespace", "text search", "transform", "trusted", "user",
+];
+
+/// The whole names of those.
+#[rustfmt::skip]
+const ABSENT_KINDS: &[&str] = &[
+    "access method", "cast", "conversion", "event trigger", "foreign data wrapper", "foreign table",
+    "language", "operator class", "operator family", "operator", "procedural language", "publication", "rule",
+    "server", "subscription", "tablespace", "text search configuration", "text search dictionary",
+    "text search parser", "text search template", "transform", "user mapping",
 ];
 
 impl Reader {
@@ -122,7 +133,23 @@ impl Reader {
             ObjectKind::Sink => self.create_sink(),
             ObjectKind::Stage => self.create_stage(),
             ObjectKind::Extension => self.extension(),
+
             ObjectKind::Domain => self.create_domain(),
+            ObjectKind::Collation => {
+                let (name, original) = (self.new_name()?, self.after("from", Self::name)?);
+                let options = if original.is_some() { Vec::new() } else { self.options()? };
+                Ok(Ddl::CreateCollation { name, original, options })
+            }
+            ObjectKind::Statistics => {
+                let (name, kinds) = (self.new_name()?, self.optional_list(Self::identifier)?);
+                let parts = self.behind("on", |reader| reader.list(Self::expression))?;
+                Ok(Ddl::CreateStatistics {
+                    name,
+                    kinds,
+                    parts,
+                    table: self.behind("from", Self::name)?,
+                })
+            }
             ObjectKind::Policy => self.create_policy(),
             ObjectKind::Secret => Ok(Ddl::CreateSecret(
                 self.new_name()?,
@@ -251,13 +278,32 @@ impl Reader {
         Ok(Ddl::Refresh(name))
     }
 
+    /// `DROP … IF EXISTS` for a kind of object that cannot exist here.
+    fn drop_absent(&mut self) -> Result<Option<Ddl>> {
+        let is_next = |kind: &&&str| self.at(&format!("{kind} if exists"));
+        let Some(kind) = ABSENT_KINDS.iter().find(is_next) else { return Ok(None) };
+        self.expect(&format!("{kind} if exists"))?;
+        let start = self.span();
+        while !self.at_end() && !self.at("cascade") && !self.at("restrict") {
+            self.advance();
+        }
+        let subject = self.span_since(start);
+        self.cascades();
+        Ok(Some(Ddl::DropAbsent { kind, subject }))
+    }
+
     pub(super) fn drop(&mut self) -> Result<Ddl> {
         self.advance();
-        if self.role_word().is_some() {
+
+        if !self.at("user mapping if exists") && self.role_word().is_some() {
             return Ok(Ddl::DropRoles { if_exists: self.eat("if exists"), roles: self.roles()? });
         } else if self.eat("owned") {
             let roles = self.behind("by", Self::roles)?;
             return Ok(Ddl::DropOwned { roles, cascade: self.cascades() });
+        }
+
+        if let Some(ddl) = self.drop_absent()? {
+            return Ok(ddl);
         }
         let kind = self.object_kind("DROP")?;
         if kind == ObjectKind::Database {

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 
 use super::Reader;
 use super::table::lift_into;
-use crate::tree::{Aspect, ExplainOptions, Syntax, locate};
+use crate::tree::{Aspect, ExplainFormat, ExplainOptions, Syntax};
 
 impl Reader {
     pub(super) fn explain(&mut self) -> Result<Syntax> {
@@ -21,8 +21,8 @@ impl Reader {
         };
         for kind in [ObjectKind::MaterializedView, ObjectKind::Index] {
             if self.eat(kind.word()) {
-                let (name, as_json) = (self.name()?, options.as_json);
-                return Ok(Syntax::ExplainObject { kind, name, aspect, as_json });
+                let (name, format) = (self.name()?, options.format);
+                return Ok(Syntax::ExplainObject { kind, name, aspect, format });
             }
         }
         if aspect == Aspect::Replanned {
@@ -46,8 +46,8 @@ impl Reader {
     }
 
     fn explain_options(&mut self) -> Result<ExplainOptions> {
-        let (mut analyzes, mut as_json, mut has_estimates, mut has_settings) =
-            (false, false, true, false);
+        let (mut analyzes, mut format, mut has_estimates, mut has_settings) =
+            (false, ExplainFormat::Text, true, false);
         let (mut timing, mut summary, mut wal) = (None, None, None);
         if *self.peek() == Token::LParen && !self.at_subquery() {
             for option in self.options()? {
@@ -61,19 +61,15 @@ impl Reader {
                     // Every expression is shown anyway, and there are no buffers to count.
                     "buffers" | "verbose" => drop(option.boolean()?),
                     "format" => {
-                        let format = option.text()?;
-                        as_json = format == "json";
-                        if format == "xml" || format == "yaml" {
-                            let error = Error::unsupported(format!(
-                                "EXPLAIN (FORMAT {})",
-                                format.to_uppercase()
-                            ));
-                            return Err(locate(error, option.name.span));
-                        } else if !as_json && format != "text" {
-                            bail!(
+                        format = match &*option.text()?.to_ascii_lowercase() {
+                            "text" => ExplainFormat::Text,
+                            "json" => ExplainFormat::Json,
+                            "xml" => ExplainFormat::Xml,
+                            "yaml" => ExplainFormat::Yaml,
+                            other => bail!(
                                 INVALID_PARAMETER_VALUE,
-                                "unrecognized value for EXPLAIN option \"format\": \"{format}\""
-                            );
+                                "unrecognized value for EXPLAIN option \"format\": \"{other}\""
+                            ),
                         }
                     }
                     _ => return Err(option.unrecognized()),
@@ -91,7 +87,7 @@ impl Reader {
         let (has_timing, has_summary) = (timing.unwrap_or(analyzes), summary.unwrap_or(analyzes));
         Ok(ExplainOptions {
             analyzes,
-            as_json,
+            format,
             has_estimates,
             has_timing,
             has_summary,

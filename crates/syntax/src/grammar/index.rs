@@ -1,7 +1,8 @@
 //! `CREATE INDEX`.
 
+use crate::tree::Exclusion;
 use freshet_catalog::PartForm;
-use freshet_catalog::builtin::OPERATOR_CLASSES;
+use freshet_catalog::builtin;
 use freshet_repr::{Result, bail};
 
 use super::Reader;
@@ -85,7 +86,7 @@ impl Reader {
             let name = self.name()?.to_string();
             // That of an extension is named with the extension's schema.
             let bare = name.rsplit('.').next().unwrap_or_default();
-            if OPERATOR_CLASSES.iter().all(|it| it.0 != bare) {
+            if builtin::operator_class(bare).is_none() {
                 bail!(UNDEFINED_OBJECT, "operator class \"{name}\" does not exist");
             }
             operator_class = Some(bare.to_owned());
@@ -98,6 +99,20 @@ impl Reader {
         let descending = self.eat_any(&["asc", "desc"]) == Some("desc");
         let nulls = self.eat_any(&["nulls first", "nulls last"]);
         let nulls_first = nulls.map_or(descending, |words| words == "nulls first");
-        Ok((value, PartForm { operator_class, descending, nulls_first }))
+        Ok((value, PartForm { operator_class, excludes: None, descending, nulls_first }))
+    }
+
+    /// What follows `EXCLUDE`.
+    pub(super) fn exclusion(&mut self) -> Result<Exclusion> {
+        let method = self.method(false)?;
+        let key = self.parenthesized_list(|reader| {
+            let (value, form) = reader.index_part()?;
+            let operator = reader.behind("with", Self::operator)?.name;
+            Ok((value, PartForm { excludes: Some(operator.replace("!=", "<>")), ..form }))
+        })?;
+        let (include, parameters) = (self.included()?, self.index_parameters()?);
+        self.after("using index tablespace", Self::tablespace)?;
+        let predicate = self.after("where", |reader| reader.parenthesized(Self::expression))?;
+        Ok(Exclusion { method, key, include, parameters, predicate })
     }
 }

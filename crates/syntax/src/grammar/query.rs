@@ -146,6 +146,10 @@ impl Reader {
         self.list_by("order", Self::sort_by)
     }
 
+    pub(crate) fn sort_keys(&mut self) -> Result<Vec<SortBy>> {
+        self.list(Self::sort_by)
+    }
+
     pub(super) fn sort_by(&mut self) -> Result<SortBy> {
         let value = self.expression()?;
         let direction = match self.parser.parse_asc_desc() {

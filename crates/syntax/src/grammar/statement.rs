@@ -40,11 +40,13 @@ impl Reader {
             "list" => self.behind("list", Self::stage_path).map(Syntax::List),
             "lock" => self.lock(),
             "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
+
+            "reindex" => self.reindex(),
             "backup" => self.behind("backup to", Self::string).map(Syntax::Backup),
             "listen" | "notify" | "unlisten" => self.notification().map(Syntax::Notification),
             "do" => self.anonymous_block(),
             "call" => self.behind("call", Self::application).map(Syntax::Call),
-            "cluster" | "import" | "load" | "reindex" | "security" => {
+            "cluster" | "import" | "load" | "security" => {
                 Err(self.unsupported(self.word().to_ascii_uppercase()))
             }
             _ => self.query_or_write().and_then(lift_into),

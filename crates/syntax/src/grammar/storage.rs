@@ -45,6 +45,7 @@ const OF_TABLES: &[(&str, Values)] = &[
 
 const OF_INDEXES: &[(&str, Values)] = &[
     ("autosummarize", Values::Boolean),
+    ("buffering", Values::Boolean),
     ("deduplicate_items", Values::Boolean),
     ("fastupdate", Values::Boolean),
     ("fillfactor", Values::Number(10.0, 100.0)),
@@ -57,7 +58,11 @@ fn check_parameter(name: &str, value: &str, known: &[(&str, Values)]) -> Result<
     match known.iter().find(|(known, _)| *known == bare).map(|(_, values)| *values) {
         None => bail!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{bare}\""),
         Some(Values::Boolean) if parse_bool(value).is_some() => Ok(()),
-        Some(Values::Boolean) if bare == "vacuum_index_cleanup" && value == "auto" => Ok(()),
+        Some(Values::Boolean)
+            if matches!(bare, "vacuum_index_cleanup" | "buffering") && value == "auto" =>
+        {
+            Ok(())
+        }
         Some(Values::Number(min, max)) if let Ok(number) = value.parse::<f64>() => {
             let error = error!(
                 INVALID_PARAMETER_VALUE,

@@ -1,7 +1,7 @@
 //! `CREATE TABLE`, `CREATE TABLE AS` and `SELECT INTO`.
 
 use freshet_catalog::OnCommit;
-use freshet_repr::{Error, Result};
+use freshet_repr::Result;
 use sqlparser::tokenizer::Token;
 
 use super::{Reader, unexpected_at};
@@ -184,16 +184,7 @@ impl Reader {
 
     /// What follows `COLLATE`.
     pub(super) fn collation(&mut self, ty: &mut TypeName) -> Result<()> {
-        if self.eat("pg_catalog") {
-            self.expect_token(&Token::Period)?;
-        }
-        let name = self.label()?;
-        let Some((oid, _)) =
-            freshet_catalog::builtin::COLLATIONS.into_iter().find(|it| it.1 == name.value)
-        else {
-            return Err(locate(Error::unsupported(format!("collation \"{name}\"")), name.span));
-        };
-        ty.collation = Some(oid);
+        ty.collation = Some(Box::new(self.name()?));
         Ok(())
     }
 }

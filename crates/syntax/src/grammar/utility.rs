@@ -1,5 +1,7 @@
-//! `LOCK`, `VACUUM`, `ANALYZE` and `CHECKPOINT`.
+//! `LOCK`, `VACUUM`, `ANALYZE`, `REINDEX` and `CHECKPOINT`.
 
+use crate::tree::Ddl;
+use freshet_catalog::ObjectKind;
 use freshet_repr::{LockMode, LockWait, Result};
 use sqlparser::tokenizer::Token;
 
@@ -32,6 +34,28 @@ impl Reader {
         }
         let wait = if self.eat("nowait") { LockWait::NoWait } else { LockWait::Block };
         Ok(Syntax::Lock(TableLock { names, mode, wait }))
+    }
+
+    pub(super) fn reindex(&mut self) -> Result<Syntax> {
+        self.advance();
+        if *self.peek() == Token::LParen {
+            for option in self.options()? {
+                match &*option.name.value {
+                    "concurrently" | "verbose" => drop(option.boolean()?),
+                    _ => return Err(option.unrecognized()),
+                }
+            }
+        }
+        let kinds = [
+            ("index", ObjectKind::Index),
+            ("table", ObjectKind::Table),
+            ("schema", ObjectKind::Schema),
+            ("database", ObjectKind::Database),
+            ("system", ObjectKind::Database),
+        ];
+        let kind = self.choose(&kinds).ok_or_else(|| self.unexpected())?;
+        self.eat("concurrently");
+        Ok(Ddl::Reindex(kind, self.name()?).into())
     }
 
     pub(super) fn upkeep(&mut self) -> Result<Syntax> {

@@ -136,7 +136,7 @@ pub struct TypeName {
     pub interval_fields: Option<String>,
     pub is_array: bool,
     /// That of the column or domain that it is written for.
-    pub collation: Option<u32>,
+    pub collation: Option<Box<ObjectName>>,
 }
 
 impl TypeName {

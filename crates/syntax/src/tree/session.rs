@@ -85,5 +85,6 @@ pub struct CursorOptions {
 pub enum Upkeep {
     Vacuum,
     Analyze,
+
     Checkpoint,
 }

@@ -78,7 +78,7 @@ pub enum Syntax {
         kind: ObjectKind,
         name: ObjectName,
         aspect: Aspect,
-        as_json: bool,
+        format: ExplainFormat,
     },
     ShowReplacements(Option<Ident>),
     ShowObjects {
@@ -99,7 +99,7 @@ pub enum Syntax {
 #[derive(Clone, Copy, Debug)]
 pub struct ExplainOptions {
     pub analyzes: bool,
-    pub as_json: bool,
+    pub format: ExplainFormat,
     pub has_estimates: bool,
     pub has_timing: bool,
     pub has_summary: bool,
@@ -187,6 +187,25 @@ pub enum Ddl {
         labels: Vec<String>,
     },
     CreateComposite(NewName, Vec<(Ident, TypeName)>),
+
+    CreateCollation {
+        name: NewName,
+        original: Option<ObjectName>,
+        options: Vec<NamedOption>,
+    },
+    CreateStatistics {
+        name: NewName,
+        kinds: Vec<Ident>,
+        parts: Vec<Expr>,
+        table: ObjectName,
+    },
+    /// `DROP … IF EXISTS` for a kind of object that only PostgreSQL has.
+    DropAbsent {
+        kind: &'static str,
+        subject: Span,
+    },
+
+    Reindex(ObjectKind, ObjectName),
     CreateDomain(CreateDomain),
     CreateRoutine(CreateRoutine),
     CreateAggregate(CreateAggregate),
@@ -346,4 +365,12 @@ pub enum Notification {
     Unlisten(Option<String>),
     /// With its payload.
     Notify(String, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExplainFormat {
+    Text,
+    Json,
+    Xml,
+    Yaml,
 }

@@ -123,7 +123,19 @@ pub struct TableConstraint {
 pub enum ConstraintKind {
     Key(KeyDefinition),
     Check(Box<Expr>),
+
     ForeignKey(Reference),
+
+    Exclusion(Box<Exclusion>),
+}
+
+#[derive(Debug)]
+pub struct Exclusion {
+    pub method: Option<String>,
+    pub key: Vec<(Expr, freshet_catalog::PartForm)>,
+    pub include: Vec<Ident>,
+    pub parameters: Vec<String>,
+    pub predicate: Option<Expr>,
 }
 
 /// `PRIMARY KEY` or `UNIQUE`.

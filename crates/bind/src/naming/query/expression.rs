@@ -482,9 +482,21 @@ impl QueryWriter<'_> {
                 self.alone(operand)?,
                 self.writer.naming.column_type(&self.declared(written)?)
             )),
-            Expr::Collate(operand, name) => self
-                .spell(operand)
-                .map(|it| self.writer.test(it, &format!("COLLATE {}", quote(name.bare()))))?,
+            Expr::Collate(operand, name) => self.spell(operand).map(|it| {
+                self.writer.test(
+                    it,
+                    &format!(
+                        "COLLATE {}",
+                        Vec::from_iter(
+                            name.0
+                                .iter()
+                                .filter(|it| it.value != "pg_catalog")
+                                .map(|it| quote(&it.value))
+                        )
+                        .join(".")
+                    ),
+                )
+            })?,
             Expr::Case(case) => plain(self.case(case, ty)?),
             Expr::Call(call) => Spelled::new(self.call(call, ty)?, Type::Void, Form::Call),
             Expr::Replaced(..) => return no_form(),

@@ -1,5 +1,6 @@
 //! The definition of a foreign key.
 
+use freshet_catalog::Catalog;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -51,7 +52,8 @@ pub fn foreign_key(
         let at = referenced_columns.iter().position(|other| other == referenced)?;
         Some((columns[at], &parent.columns[*referenced]))
     });
-    let key = pairs.map(|(own, to)| comparable(&place.name, (own, &table.columns[own]), to));
+    let key = pairs
+        .map(|(own, to)| comparable(&draft.catalog, &place.name, (own, &table.columns[own]), to));
     let key = key.collect::<Result<Vec<_>>>()?;
     draft.dependencies.extend([target.id, referenced_key]);
     draft.reads.objects.insert(referenced_key);
@@ -111,8 +113,11 @@ fn referenced_key(
             "foreign key referenced-columns list must not contain duplicates"
         );
     }
+
     let keys = draft.catalog.unique_keys(table.collection).filter_map(|(object, key)| {
-        let columns = key.plain_columns().filter(|_| key.form.predicate.is_none())?;
+        let columns = key
+            .collated_columns()
+            .filter(|_| key.form.predicate.is_none() && !key.is_exclusion())?;
         let fits = match names {
             [] => key.is_primary(),
             _ => columns.len() == listed.len() && BTreeSet::from_iter(&columns) == wanted,
@@ -161,6 +166,19 @@ fn check_actions_on_generated(reference: &Reference) -> Result<()> {
 
 /// A referencing column as a value that equals those of the referenced column that it should.
 pub fn comparable(
+    catalog: &Catalog,
+    constraint: &str,
+    own: (usize, &Column),
+    referenced: &Column,
+) -> Result<Scalar> {
+    let value = of_same_type(constraint, own, referenced)?;
+    Ok(match catalog.equality_of(referenced) {
+        Some(collating) => collating.key(value),
+        None => value,
+    })
+}
+
+fn of_same_type(
     constraint: &str,
     (number, own): (usize, &Column),
     referenced: &Column,

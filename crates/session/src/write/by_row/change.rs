@@ -111,7 +111,7 @@ impl ByRow<'_> {
         Ok(Some(row))
     }
 
-    /// Returns the row that it has written.
+    /// Returns the row that it has written and, for an upsert, whether it has updated.
     pub(super) fn insert(
         &mut self,
         state: &mut State<'_>,
@@ -121,6 +121,8 @@ impl ByRow<'_> {
     ) -> Result<Option<Row>> {
         let leaf = &self.leaf(state, target.table, &row)?;
         let Some(mut row) = self.before_insert(state, target, leaf, row)? else { return Ok(None) };
+
+        let is_upsert = on_conflict.is_some();
         self.admit(state, target, &row)?;
         if let Some((OnConflict { arbiters, has_target, update }, updating)) = on_conflict {
             let conflict;
@@ -144,17 +146,24 @@ impl ByRow<'_> {
                     if self.leaf(state, target.table, &new)?.id != leaf.id {
                         return Err(freshet_table::leaves_partition());
                     }
-                    return self.replace(state, updating, &old, Some(new));
+
+                    let mut shown = self.replace(state, updating, &old, Some(new))?;
+                    shown.iter_mut().for_each(|shown| shown.push(Datum::Bool(true)));
+                    return Ok(shown);
                 }
                 (Conflict::With(_) | Conflict::Ignored, _) => return Ok(None),
             }
         }
-        let (new, triggers) = (
+
+        let (mut new, triggers) = (
             self.write(state, target, None, Some(row))?,
             self.row_triggers(target, leaf, Event::Insert)?,
         );
         self.queue_after(state, target, &triggers, [None, new.as_ref()])?;
-        self.keep_transitions(state, target, [None, new.as_ref()]).map(|()| new)
+
+        self.keep_transitions(state, target, [None, new.as_ref()])?;
+        new.iter_mut().filter(|_| is_upsert).for_each(|shown| shown.push(Datum::Bool(false)));
+        Ok(new)
     }
 
     /// For a row of the source of an `UPDATE`, `DELETE` or `MERGE`. Returns what `RETURNING` sees.
