@@ -13,6 +13,9 @@ build: setup-build
 run: setup-build
 	$(CARGO) run --release --locked -- serve $(ARGS)
 
+example-%: build
+	python3 examples/run.py $*
+
 dist:
 	scripts/dist
 
@@ -27,6 +30,7 @@ lint: setup
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(RUFF) format --check --config tests/clients/ruff.toml
 	$(RUFF) check --config tests/clients/ruff.toml
+	tests/clients/.venv/bin/mypy --strict --cache-dir /dev/null examples
 	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
 	cd tests/clients && rubocop --cache false --config rubocop.yml ruby
 

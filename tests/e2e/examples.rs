@@ -1,126 +1,106 @@
-//! The examples of the README and the manual, typed into psql.
+//! The programs of `examples/`, started as their README says.
 
-use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::process::Command;
 
-use freshet_tests::{Postgres, Server, Sql, await_rows, settings};
+use freshet_tests::{Endpoint, Http, Process, Sql, eventually, settings};
+use postgres::NoTls;
+use rustix::process::Signal;
 
-use crate::sources::broker::Broker;
-
-macro_rules! pages {
-    ($($name:ident: $path:literal,)+) => {
-        $(#[test]
-        fn $name() {
-            run_page(&Server::start(), &read($path));
-        })+
-        const SELF_CONTAINED: &[&str] = &[$($path),+];
-    };
+/// The program reads `input`, and all that it prints is in the log.
+fn start(example: &str, input: &str) -> Process {
+    let mut shell = Command::new("bash");
+    let script = r#"exec tests/clients/.venv/bin/python -B examples/run.py "$0" >&2 <<<"$1""#;
+    shell.args(["-c", script, example, input]).current_dir(settings::repository());
+    shell.env("FRESHET_BIN", settings::server_binary());
+    Process::spawn(shell, Signal::TERM, Some(settings::test_timeout())).unwrap()
 }
 
-pages! {
-    readme: "README.md",
-    access: "docs/access.md",
-    architecture: "docs/architecture.md",
-    clusters: "docs/clusters.md",
-    indexes: "docs/indexes.md",
-    partitions: "docs/partitions.md",
-        routines: "docs/routines.md",
-sources: "docs/sources.md",
-    sql: "docs/sql.md",
-    streams: "docs/streams.md",
-    transactions: "docs/transactions.md",
-        types: "docs/types.md",
-views: "docs/views.md",
+/// That of the URL in the line that has `label`.
+fn address(program: &Process, label: &str) -> SocketAddr {
+    let line = program.wait_for_line(label).unwrap();
+    line.split(['/', '@']).find_map(|part| part.parse().ok()).expect(&line)
 }
 
-#[test]
-fn no_page_with_sql_is_left_out() {
-    // `recursion_examples` has the last.
-    let others = ["kafka", "loading", "operations", "postgres", "recursion"]
-        .map(|it| format!("docs/{it}.md"));
-    for page in fs::read_dir(settings::repository().join("docs")).unwrap() {
-        let path = format!("docs/{}", page.unwrap().file_name().display());
-        let is_run = SELF_CONTAINED.contains(&&*path) || others.contains(&path);
-        assert_eq!(read(&path).contains("```sql"), is_run, "{path}");
-    }
+/// Asks until the answer is `expected`. It fails once the program has ended.
+fn await_reply(http: &Http, path: &str, expected: (u16, &str)) {
+    eventually(|| {
+        let reply = http.get(path, &[]);
+        ((reply.status, reply.body.trim_end()) == expected).then_some(())
+    })
 }
 
 #[test]
-fn kafka() {
-    let (server, broker) = (Server::start(), Broker::start(&[("clicks", 1), ("popular", 1)]));
-    broker.producer().send("clicks", 0, None, Some(br#"{"page": "home"}"#));
-    run_page(
-        &server,
-        &read("docs/kafka.md").replace("broker:9092", &broker.cluster.bootstrap_servers()),
-    );
-    await_rows(&mut server.connect(), "TABLE popular", &["home|1"]);
-    freshet_tests::eventually(|| broker.records("popular").pop());
+fn the_dashboard_shows_orders_as_text_while_they_come_and_go() {
+    let program = start("dashboard", "");
+    let http = Http::new(address(&program, "Open http"));
+    let mut db = Endpoint { address: address(&program, "Freshet: ") }.connect();
+    assert!(http.get("/", &[]).body.contains("/events"));
+    assert_eq!(http.get("/schema.sql", &[]).status, 404);
+
+    let request = ureq::get(format!("http://{}/events", http.address)).config().proxy(None);
+    let events = BufReader::new(request.build().call().unwrap().into_body().into_reader());
+    let mut pages = events.lines().map(Result::unwrap).filter(|it| it.starts_with("data: "));
+    assert!(pages.any(|page| page.contains("by region") && page.contains("Best products")));
+
+    db.run("INSERT INTO orders (product, region, amount) VALUES ('<b>', 'North', 1000000)");
+    let page = pages.find(|page| page.contains("1,000,000.00")).expect("the order shows");
+    assert!(page.contains("<th>&lt;b&gt;<td>") && !page.contains("<b>"), "{page}");
+    db.run("DELETE FROM orders WHERE product = '<b>'");
+    assert!(pages.any(|page| !page.contains("&lt;b&gt;")));
+
+    program.signal(Signal::TERM);
+    assert!(program.wait().unwrap().success(), "{}", program.log());
+    assert!(db.try_rows("SELECT 1").is_err(), "the server outlives the example");
 }
 
 #[test]
-fn postgres() {
-    let (server, postgres) = (Server::start(), Postgres::with_settings(&["wal_level=logical"]));
-    let page = read("docs/postgres.md");
-    let (upstream, here) =
-        page.split_once("```sql\n-- upstream").unwrap().1.split_once("```").unwrap();
-    postgres.connect().run("CREATE DATABASE shop");
-    postgres.endpoint().psql(&format!(
-        "\\c shop\nCREATE TABLE orders (id int PRIMARY KEY, customer text, amount int);
-         INSERT INTO orders VALUES (1, 'ada', 5); {upstream}"
-    ));
-    run_page(
-        &server,
-        &here.replace(
-            "HOST 'db'",
-            &format!("HOST '127.0.0.1', PORT {}", postgres.endpoint().address.port()),
+fn permissions_follow_groups_and_folders_through_a_cycle() {
+    let conversation = [
+        ("can intern roadmap", "yes"),
+        ("can intern payroll", "no"),
+        ("join engineering backend", "no access has changed"),
+        (
+            "leave intern backend",
+            "- intern loses company\n- intern loses plans\n- intern loses roadmap",
         ),
-    );
-    await_rows(&mut server.connect(), "TABLE totals", &["ada|5"]);
+        (
+            "move plans accounts",
+            "- backend loses plans\n- backend loses roadmap\n- engineering loses plans\n- engineering loses roadmap\n+ auditor gains plans\n+ auditor gains roadmap\n+ finance gains plans\n+ finance gains roadmap",
+        ),
+        // The two groups are now members of each other, and must not keep each other's access alive.
+        ("unshare company engineering", "- backend loses company\n- engineering loses company"),
+        ("share payroll ');--", "+ ');-- gains payroll"),
+    ];
+    let program = start("permissions", &conversation.map(|(line, _)| line).join("\n"));
+    assert!(program.wait().unwrap().success(), "{}", program.log());
+    let answers = conversation.map(|(_, answer)| answer).join("\n");
+    assert!(program.log().ends_with(&format!("/\n{answers}\n")), "{}", program.log());
 }
 
 #[test]
-fn loading_and_operations() {
-    let folder = tempfile::tempdir().unwrap();
-    let root = folder.path().to_str().unwrap();
-    fs::create_dir(folder.path().join("inbox")).unwrap();
-    fs::write(folder.path().join("inbox/a.csv"), "id,amount,day\n1,2.5,2024-01-01\n").unwrap();
-    let server = Server::with_flags(&["--file-root", root, "--backup-dir", root]);
-    fs::create_dir(folder.path().join("lake")).unwrap();
-    server.connect().run(&format!(
-        "CREATE STAGE maker URL = 'file://{root}/lake/';
-         COPY INTO @maker/trips.parquet FROM (SELECT 1 AS id) FILE_FORMAT = (TYPE = PARQUET)"
-    ));
-    run_page(&server, &read("docs/loading.md").replace("///data", &format!("//{root}")));
-    run_page(&server, &read("docs/operations.md"));
-    let restored = Server::from_folder(&folder.path().join("monday"), &[]);
-    assert_eq!(restored.connect().row("TABLE payments"), "1|2.5|2024-01-01");
-}
+fn the_cache_follows_postgres_and_outlives_its_subscription() {
+    let program = start("cache", "");
+    let http = Http::new(address(&program, "Read http"));
+    let upstream = Endpoint { address: address(&program, "PostgreSQL: ") };
+    let mut postgres =
+        upstream.config().user("postgres").dbname("postgres").connect(NoTls).unwrap();
+    let kettle = r#"{"name": "Kettle", "price": 35.00, "stars": 4.5, "reviews": 2}"#;
+    await_reply(&http, "/products/1", (200, kettle));
 
-fn read(path: &str) -> String {
-    fs::read_to_string(settings::repository().join(path)).unwrap()
-}
+    postgres.run(
+        "INSERT INTO reviews (product, stars) VALUES (1, 3); DELETE FROM products WHERE id = 2",
+    );
+    let kettle = r#"{"name": "Kettle", "price": 35.00, "stars": 4.0, "reviews": 3}"#;
+    await_reply(&http, "/products/1", (200, kettle));
+    assert_eq!(http.get("/products/2", &[]).status, 404);
 
-/// Runs each `sql` block in turn. A `text` block right after one is what psql must print for it.
-fn run_page(server: &Server, page: &str) {
-    let fenced = page.split("```").skip(1).step_by(2);
-    let blocks: Vec<_> = fenced.map(|block| block.split_once('\n').unwrap()).collect();
-    assert!(blocks.iter().any(|(language, _)| *language == "sql"));
-    for (index, (_, sql)) in blocks.iter().enumerate().filter(|(_, block)| block.0 == "sql") {
-        // A subscription does not end, so it is only shown to start.
-        if let Some(start) = sql.find("SUBSCRIBE") {
-            let subscribe = sql[start..].split(';').next().unwrap().trim_end_matches(") TO STDOUT");
-            let client = &mut server.connect();
-            client.run(sql[..start].rsplit_once(';').unwrap_or_default().0);
-            client.run(&format!("BEGIN; DECLARE c CURSOR FOR {subscribe}"));
-            assert_eq!(client.rows("FETCH 1 c").len(), 1);
-            continue;
-        }
-        let printed = server.endpoint().psql(&format!("\\a\\t\n{sql}"));
-        if let Some(("text", shown)) = blocks.get(index + 1) {
-            assert_eq!(lines(&printed), lines(shown), "{sql}");
-        }
-    }
-}
-
-fn lines(text: &str) -> Vec<&str> {
-    text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect()
+    let mut db = Endpoint { address: address(&program, "Freshet: ") }.connect();
+    let end =
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'SUBSCRIBE%'";
+    assert_eq!(db.row(end), "t");
+    program.wait_for_line("Subscribing again").unwrap();
+    postgres.run("DELETE FROM products");
+    await_reply(&http, "/products/1", (404, r#"{"error": "no such product"}"#));
 }

@@ -35,6 +35,7 @@ pub use client::{Answer, Endpoint, Sql, SqlError, TextRow, answer};
 pub use follower::Follower;
 pub use minio::Minio;
 pub use peer::Postgres;
+pub use process::Process;
 pub use replication::{Replication, source_sql};
 pub use server::Server;
 pub use shape::{Http, Reply, Shape};

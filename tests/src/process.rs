@@ -46,7 +46,7 @@ impl Shared {
     }
 }
 
-pub(crate) struct Process {
+pub struct Process {
     shared: Arc<Shared>,
     last_signal: Signal,
 }

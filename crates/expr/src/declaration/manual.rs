@@ -1,4 +1,4 @@
-//! Writes `docs/functions.md` from the declarations.
+//! Writes `docs/reference/functions.md` from the declarations.
 
 use std::collections::BTreeMap;
 
@@ -113,10 +113,13 @@ fn the_manual_lists_what_is_declared() {
         casts(),
     ]
     .concat();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/functions.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/functions.md");
     if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
         std::fs::write(path, &manual).unwrap();
     }
     let is_current = std::fs::read_to_string(path).unwrap() == manual;
-    assert!(is_current, "docs/functions.md is stale: run this test with INSTA_UPDATE=always");
+    assert!(
+        is_current,
+        "docs/reference/functions.md is stale: run this test with INSTA_UPDATE=always"
+    );
 }
