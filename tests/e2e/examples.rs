@@ -67,9 +67,12 @@ fn permissions_follow_groups_and_folders_through_a_cycle() {
         ),
         (
             "move plans accounts",
-            "- backend loses plans\n- backend loses roadmap\n- engineering loses plans\n- engineering loses roadmap\n+ auditor gains plans\n+ auditor gains roadmap\n+ finance gains plans\n+ finance gains roadmap",
+            "- backend loses plans\n- backend loses roadmap\n\
+             - engineering loses plans\n- engineering loses roadmap\n\
+             + auditor gains plans\n+ auditor gains roadmap\n\
+             + finance gains plans\n+ finance gains roadmap",
         ),
-        // The two groups are now members of each other, and must not keep each other's access alive.
+        // The two groups are members of each other, and must not keep each other's access alive.
         ("unshare company engineering", "- backend loses company\n- engineering loses company"),
         ("share payroll ');--", "+ ');-- gains payroll"),
     ];

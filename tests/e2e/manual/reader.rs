@@ -179,7 +179,9 @@ impl Reader {
         shell.env("DO_NOT_TRACK", "1");
         let process = Process::spawn(shell, Signal::KILL, Some(settings::test_timeout())).unwrap();
         if block.has("endless") {
-            return await_lines(&shown.expect("its first output").body, || process.log());
+            let shown = &shown.expect("its first output").body;
+            let start = || process.log().split_inclusive('\n').take(lines(shown).len()).collect();
+            return await_lines(shown, start);
         }
         assert!(process.wait().unwrap().success(), "{}\n{}", block.body, process.log());
         if let Some(shown) = shown {
