@@ -137,7 +137,6 @@ impl<'a> Resolver<'a> {
             } else {
                 Ctype::default()
             },
-
             default_collation: if let Names::Stored(definition) = source {
                 definition.collation.as_ref()
             } else {

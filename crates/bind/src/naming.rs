@@ -109,7 +109,6 @@ impl Naming<'_> {
     }
 
     /// The text of a `regclass` or one of its kin.
-
     pub fn collation_name(&self, oid: u32) -> Option<String> {
         match freshet_catalog::builtin_collation(oid) {
             Some((name, _)) => Some(quote_identifier(name).into_owned()),

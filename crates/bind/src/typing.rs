@@ -28,7 +28,6 @@ pub(crate) struct Typed {
     pub origin: Option<(ObjectId, i16)>,
     /// As [`Column::domain`].
     pub domain: Option<ObjectId>,
-
     pub collation: Derived,
 }
 
@@ -49,7 +48,6 @@ impl Typed {
         Typed {
             typmod: column.typmod,
             domain: column.domain,
-
             collation: Derived::of(column.collation),
             ..Typed::new(scalar, column.ty.clone(), position)
         }
@@ -59,7 +57,6 @@ impl Typed {
         Column {
             typmod: self.typmod,
             domain: self.domain,
-
             collation: self.collation.own(),
             ..Column::new(name, self.ty.clone())
         }

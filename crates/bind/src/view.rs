@@ -151,7 +151,6 @@ impl Binder<'_> {
         self.names.meanings = Definition {
             sql,
             time_zone: zone_name,
-
             ctype: self.names.ctype,
             collation: self.names.default_collation.cloned(),
             ..Definition::default()

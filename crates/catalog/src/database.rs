@@ -15,7 +15,6 @@ pub struct Database {
     pub connection_limit: Option<u32>,
     pub allows_connections: bool,
     pub is_template: bool,
-
     pub ctype: Ctype,
     /// `None` sorts by code point.
     pub collation: Option<crate::Collation>,
@@ -29,7 +28,6 @@ impl Default for Database {
             connection_limit,
             allows_connections: true,
             is_template,
-
             ctype: Ctype::Unicode,
             collation: None,
         }

@@ -68,7 +68,7 @@ kinds! {
 
     Collation: "collation", "collations", Namespace::Collation, None;
     Statistics: "statistics", "statistics objects", Namespace::Statistics, None;
-Trigger: "trigger", "triggers", Namespace::Trigger, None;
+    Trigger: "trigger", "triggers", Namespace::Trigger, None;
     Policy: "policy", "policies", Namespace::Policy, None;
 }
 
@@ -129,7 +129,6 @@ pub enum Item {
     Secret(Sealed),
     Connection(Connection),
     Sink(Sink),
-
     Stage(Stage),
     Collation(crate::Collation),
     Statistics(crate::ExtendedStatistics),
@@ -167,7 +166,6 @@ impl Item {
             Item::Secret(_) => ObjectKind::Secret,
             Item::Connection(_) => ObjectKind::Connection,
             Item::Sink(_) => ObjectKind::Sink,
-
             Item::Stage(_) => ObjectKind::Stage,
             Item::Collation(_) => ObjectKind::Collation,
             Item::Statistics(_) => ObjectKind::Statistics,
@@ -237,7 +235,6 @@ pub enum Namespace {
     Secret(ObjectId),
     Connection(ObjectId),
     Sink(ObjectId),
-
     Stage(ObjectId),
     Collation(ObjectId),
     Statistics(ObjectId),
@@ -281,7 +278,6 @@ impl Namespace {
             Namespace::Secret(_) => "secret",
             Namespace::Connection(_) => "connection",
             Namespace::Sink(_) => "sink",
-
             Namespace::Stage(_) => "stage",
             Namespace::Collation(_) => "collation",
             Namespace::Statistics(_) => "statistics object",

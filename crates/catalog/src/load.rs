@@ -110,7 +110,6 @@ impl CopyOptions {
     pub fn csv(delimiter: u8) -> CopyOptions {
         CopyOptions {
             format: CopyFormat::Csv,
-
             charset: None,
             names_encoding: false,
             delimiter,

@@ -269,7 +269,6 @@ impl Object {
         let tables = match &self.item {
             Item::Check(_) | Item::Trigger(_) | Item::Policy(_) => [self.parent, None],
             Item::ForeignKey(key) => [self.parent, Some(key.referenced_table)],
-
             Item::Sequence(sequence) => [sequence.owner.map(|owner| owner.table), None],
             Item::Statistics(statistics) => [Some(statistics.table), None],
             _ => [None, None],

@@ -226,7 +226,6 @@ fn bind_form(draft: &mut Draft<'_>, create: &CreateIndex, on: &Object) -> Result
 }
 
 /// A part of the key, and that as a column named by its text.
-
 pub fn bind_part(draft: &mut Draft<'_>, part: &Expr, on: &Object) -> Result<(Scalar, Column)> {
     let scope = RowScope::of(on);
     let mut bind = |inlining| {
@@ -255,7 +254,6 @@ fn default_key(item: &Item, columns: &[Column]) -> Vec<Scalar> {
 }
 
 /// The middle of a generated name, such as `a_lower_expr_expr1`.
-
 pub fn key_name(key: &[(Expr, PartForm)], include: &[Ident]) -> String {
     let mut seen = HashSet::new();
     let distinct = |name: String| {

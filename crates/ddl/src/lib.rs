@@ -286,7 +286,6 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
         Item::Connection(it) => connection::sql(naming, name, it),
         Item::Sink(it) => sink::sql(naming, name, it),
         Item::Stage(it) => stage::sql(naming, name, it),
-
         Item::Extension => extension::sql(naming, object),
         Item::Collation(it) => collation::sql(name, it),
         Item::Statistics(it) => statistics::sql(naming, name, it),

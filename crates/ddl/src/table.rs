@@ -218,7 +218,6 @@ fn add_constraints(
     constraints.sort_by_key(|constraint| match &constraint.kind {
         ConstraintKind::Check(_) => 0,
         ConstraintKind::Key(key) => 2 - u8::from(key.is_primary),
-
         ConstraintKind::Exclusion(_) => 2,
         ConstraintKind::ForeignKey(_) => 3,
     });

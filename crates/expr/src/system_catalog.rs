@@ -48,7 +48,6 @@ pub enum Defined<'a> {
     Function,
     /// That of a function in the standard's form.
     Body,
-
     Trigger,
     Statistics,
     StatisticsColumns,

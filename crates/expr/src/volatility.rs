@@ -124,7 +124,7 @@ impl Scalar {
     pub fn writes_in_style(&self, styles: Styles) -> bool {
         self.contains(|node| {
             matches!(node, Scalar::Call(it, _)
-if it.writes_in_style(styles))
+            if it.writes_in_style(styles))
         })
     }
 }

@@ -39,7 +39,6 @@ pub struct Connection {
     tls: Option<Box<ServerConnection>>,
     /// That of the certificate which the client was shown.
     pub binding: Option<Vec<u8>>,
-
     pub max_sessions: usize,
     pub input: BytesMut,
     pub output: Output,
@@ -69,7 +68,6 @@ impl Connection {
             spinner: Spinner::default(),
             tls: None,
             binding: None,
-
             max_sessions: registration.registry.max_sessions,
             input: BytesMut::new(),
             output: Output::new(registration.key),

@@ -19,7 +19,6 @@ pub fn max_length(kind: u8) -> Result<usize> {
 }
 
 /// Takes one whole message, with its type and length.
-
 pub fn decode(frame: BytesMut, charset: Option<&Charset>) -> Request {
     let awaits_ready = matches!(frame[0], b'Q' | b'F');
 

@@ -102,7 +102,6 @@ impl Output {
             Response::Columns(columns, formats) => self.message(&describe(columns, formats)),
             Response::NoColumns => self.message(&NoData::new()),
             Response::Row { row, columns, formats, text } => self.row(row, columns, formats, text),
-
             Response::ConvertedRow(values) => {
                 let mut data = BytesMut::new();
                 for value in values {

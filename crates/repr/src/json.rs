@@ -69,7 +69,6 @@ fn scalar_text(datum: Datum<'_>, ty: &Type, context: &dyn TextContext) -> String
     let mut text = String::new();
     match datum {
         Datum::Bool(value) => text = value.to_string(),
-
         Datum::Date(date) => crate::datetime::write_date(date, &mut text),
         Datum::Timestamp(timestamp) => {
             let zone = (*ty == Type::TimestampTz).then(|| context.time_zone());

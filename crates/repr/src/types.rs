@@ -82,9 +82,7 @@ pub enum Type {
     RegConfig,
     Hstore,
     Ltree,
-
     Lquery,
-
     Tid,
     Xid8,
 }

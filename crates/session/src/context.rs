@@ -63,7 +63,6 @@ impl Session {
             time_zone: self.input_zone(),
             coordinator: Arc::clone(&self.coordinator),
             reads: self.block.transaction.as_ref().map(Transaction::read_log),
-
             cursors: self.portals.cursors(),
             prepared: self.prepared.listed(),
             cache: Default::default(),

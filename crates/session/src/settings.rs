@@ -43,7 +43,6 @@ pub struct Settings {
     values: imbl::OrdMap<Cow<'static, str>, Rc<str>>,
     pub identity: Identity,
     pub time_zone: TimeZone,
-
     pub styles: Styles,
     /// The client's, unless that needs no conversion.
     pub charset: Option<Arc<Charset>>,
@@ -73,7 +72,6 @@ impl Settings {
             identity: Identity { logged_in: user, session_user: user, user, is_definer: false },
             values: imbl::OrdMap::new(),
             time_zone: TimeZone::default(),
-
             styles: Styles::default(),
             charset: None,
             search_path: Rc::default(),

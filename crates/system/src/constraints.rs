@@ -30,7 +30,6 @@ pub fn declare(list: &mut Vec<Declaration>) {
             conislocal: bool = session.catalog.inherited_from(constraint.object).is_none(),
             coninhcount: int4 = i32::from(session.catalog.inherited_from(constraint.object).is_some()),
             connoinherit: bool = constraint.kind != "c",
-
             conkey: _int2 = match &constraint.object.item {
                 Item::UniqueKey(unique) if unique.is_exclusion() => {
                     let number = |part: &Scalar| part.as_column().map_or(0, |at| object.item.column_number(at));
@@ -122,7 +121,6 @@ impl SessionCatalog {
                 id: constraint.id,
                 object: index.object,
                 name: &index.object.name,
-
                 kind: match constraint.is_primary {
                     true => "p",
                     false if index.unique?.is_exclusion() => "x",

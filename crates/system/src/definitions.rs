@@ -21,7 +21,6 @@ const INDEX_BLOCKS: &str = "SELECT relid, indexrelid, schemaname, relname, index
     0::int8 AS idx_blks_read, 0::int8 AS idx_blks_hit FROM pg_stat_user_indexes";
 
 /// These are written in SQL, so that a query which wants no definition pays for none.
-
 const VIEWS: [(u64, ObjectId, &str, &str); 9] = [
     (12142, PG_CATALOG, "pg_stat_all_tables", "TABLE pg_stat_user_tables"),
     (12183, PG_CATALOG, "pg_stat_all_indexes", "TABLE pg_stat_user_indexes"),

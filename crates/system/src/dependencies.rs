@@ -82,7 +82,6 @@ impl Address {
             Listing::Routine => PG_PROC,
             Listing::Trigger => PG_TRIGGER,
             Listing::Policy => PG_POLICY,
-
             Listing::Extension => PG_EXTENSION,
             Listing::Collation => PG_COLLATION,
             Listing::Statistics => PG_STATISTIC_EXT,

@@ -27,16 +27,15 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 indisunique: bool = index.nulls_distinct.is_some(),
                 indnullsnotdistinct: bool = index.nulls_distinct == Some(false),
                 indisprimary: bool = index.unique.is_some_and(|key| key.is_primary()),
-
     indisexclusion: bool = index.unique.is_some_and(|key| key.is_exclusion()),
-                indimmediate: bool = index.unique.is_none_or(|key| key.timing() == Timing::NotDeferrable),
-                indisclustered: bool = false,
-                indisvalid: bool = session.fault_of(index.object)?.is_none(),
-                indcheckxmin: bool = false,
-                indisready: bool = true,
-                indislive: bool = true,
-                indisreplident: bool = false,
-                indkey: int2vector = Vector(Vec::from_iter(index.parts().iter().map(|part| {
+    indimmediate: bool = index.unique.is_none_or(|key| key.timing() == Timing::NotDeferrable),
+    indisclustered: bool = false,
+    indisvalid: bool = session.fault_of(index.object)?.is_none(),
+    indcheckxmin: bool = false,
+    indisready: bool = true,
+    indislive: bool = true,
+    indisreplident: bool = false,
+    indkey: int2vector = Vector(Vec::from_iter(index.parts().iter().map(|part| {
                     part.as_column().map_or(0, |column| object.item.column_number(column))
                 }))),
                 indcollation: oidvector =

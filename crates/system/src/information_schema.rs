@@ -121,7 +121,6 @@ impl SessionCatalog {
     }
 
     /// Without triggers, in one column or in any.
-
     pub(crate) fn is_updatable(&self, object: &Object, column: Option<usize>) -> bool {
         let Item::View(view) = &object.item else { return matches!(object.item, Item::Table(_)) };
         let Ok(Ok(own)) = freshet_bind::updatable(&self.catalog, view) else { return false };

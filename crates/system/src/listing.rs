@@ -34,7 +34,6 @@ impl Listing {
             Item::Routine(_) => Listing::Routine,
             Item::Trigger(_) => Listing::Trigger,
             Item::Policy(_) => Listing::Policy,
-
             Item::Extension => Listing::Extension,
             Item::Collation(_) => Listing::Collation,
             Item::Statistics(_) => Listing::Statistics,

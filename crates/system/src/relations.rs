@@ -109,9 +109,8 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 ev_enabled: char = "O",
                 is_instead: bool = true,
                 ev_qual: pg_node_tree = "<>",
-
     ev_action: pg_node_tree = session.query_tree(object.id, view),
-            }
+    }
             table 2224 pg_sequence of Objects [seqrelid] for sequence in (sequence(object)) {
                 seqrelid: oid = object.id,
                 seqtypid: oid = sequence.ty.oid(),

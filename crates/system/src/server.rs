@@ -21,23 +21,19 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 datname: name = object.name,
                 datdba: oid = object.rights.owner,
                 encoding: int4 = Encoding::UTF8.number(),
-
     datlocprovider: char = if database.collation.as_ref().is_some_and(|it| it.is_icu) { "i" } else { "c" },
-                datistemplate: bool = database.is_template,
-                datallowconn: bool = database.allows_connections,
-                datconnlimit: int4 = database.connection_limit.map_or(-1, i64::from),
-                datfrozenxid: xid = 0,
-                datminmxid: xid = 0,
-                dattablespace: oid = DEFAULT_TABLESPACE,
-
+    datistemplate: bool = database.is_template,
+    datallowconn: bool = database.allows_connections,
+    datconnlimit: int4 = database.connection_limit.map_or(-1, i64::from),
+    datfrozenxid: xid = 0,
+    datminmxid: xid = 0,
+    dattablespace: oid = DEFAULT_TABLESPACE,
     datcollate: text = database.collation.as_ref().filter(|it| !it.is_icu).map_or(database.ctype.locale(), |it| &it.locale),
-                datctype: text = database.ctype.locale(),
-
+    datctype: text = database.ctype.locale(),
     daticulocale: text = database.collation.as_ref().filter(|it| it.is_icu).map(|it| &*it.locale),
-
     datcollversion: text = database.collation.as_ref().map(|_| freshet_repr::collator::VERSION),
-                datacl: _aclitem = session.acl(object.rights.grants.as_ref()),
-            }
+    datacl: _aclitem = session.acl(object.rights.grants.as_ref()),
+    }
             table 2615 pg_namespace of Schemas [oid, nspname] for () in ([()]) {
                 oid: oid = object.id,
                 nspname: name = object.name,
@@ -63,7 +59,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 oid: oid = id,
                 extname: name = extension.name,
                 extowner: oid = owner,
-                            extnamespace: oid = session.catalog.extension_schema(session.database, extension.name).map_or(PG_CATALOG, |it| it.id),
+                extnamespace: oid = session.catalog.extension_schema(session.database, extension.name).map_or(PG_CATALOG, |it| it.id),
                 extrelocatable: bool = false,
                 extversion: text = extension.version,
                 extconfig: _oid = NULL,

@@ -34,7 +34,6 @@ pub struct SessionCatalog {
     pub coordinator: Arc<Coordinator>,
     /// Absent while the transaction has no snapshot.
     pub reads: Option<ReadLog>,
-
     pub cursors: Vec<Rc<crate::CursorInfo>>,
     /// By their names.
     pub prepared: imbl::OrdMap<String, Rc<crate::PreparedInfo>>,

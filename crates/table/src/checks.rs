@@ -37,7 +37,6 @@ struct PendingCheck {
 pub enum Cause {
     NewReference,
     Removal,
-
     Duplicate,
     /// Under an exclusion constraint. The key is a whole entry.
     Collision,

@@ -15,7 +15,6 @@ pub struct Entries {
     /// A unique or foreign key.
     pub constraint: Arc<Object>,
     table_key: Vec<usize>,
-
     context: FixedContext,
     pub exclusion: Option<Exclusion>,
 }

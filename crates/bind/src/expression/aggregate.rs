@@ -170,7 +170,6 @@ impl Binder<'_> {
             let key = sort_key(&mut self.typing(), value, key)?;
             let column = match bound.inputs.iter().position(|input| *input == key.value) {
                 Some(column) => column,
-
                 None if bound.distinct && !bound.inputs.contains(key.value.uncollated()) => fail!(
                     position,
                     INVALID_COLUMN_REFERENCE,

@@ -139,7 +139,6 @@ impl Resolver<'_> {
             Registry::Class | Registry::Namespace => self.dependency(registry, text),
             Registry::Type => parse_type(text).and_then(|name| self.type_oid(&name)),
             Registry::Role => self.catalog.role_named(&one_name(text)?).map(|it| it.id.0 as u32),
-
             Registry::Collation => {
                 let parts = crate::split_names(text, '.')?
                     .into_iter()

@@ -172,7 +172,6 @@ impl<'a> Naming<'a> {
                 Some(format!("CHECK ({condition}){}", validity(check.is_valid)))
             }
             (Item::ForeignKey(key), Some((_, columns))) => self.foreign_key(key, columns),
-
             (Item::UniqueKey(key), _) if key.is_exclusion() => {
                 self.index(object).map(|index| self.exclusion(&index, pretty)).transpose()?
             }

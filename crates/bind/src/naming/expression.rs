@@ -96,7 +96,6 @@ impl Writer<'_> {
                 Spelled::new(quote_identifier(&column.name), column.ty.clone(), Form::Value)
             }
             Scalar::Literal(literal) => self.constant(literal.datum(), &literal.ty, -1)?,
-
             _ if let Some((value, named)) = scalar.as_collated() => {
                 let value = self.spell(value)?;
                 let Some(name) = self.naming.collation_name(named) else { return Ok(value) };

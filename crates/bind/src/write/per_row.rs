@@ -28,7 +28,6 @@ pub(super) fn one_row(arity: usize) -> Relation {
 pub fn inserted(
     binder: &mut Binder<'_>,
     target: &Changed<'_>,
-
     items: &[SelectItem],
     is_upsert: bool,
 ) -> Result<Returned> {

@@ -82,7 +82,6 @@ impl Catalog {
     }
 
     /// Equal keys must fall into one partition.
-
     pub(crate) fn check_unique_key(&self, unique: &UniqueKey) -> Result<()> {
         if unique.is_exclusion()
             && self.owner_of(unique.on).is_some_and(|it| it.item.partitioning().is_some())

@@ -42,7 +42,7 @@ forms! {
     enum Item {
         Database(it: Database), Role(it: Role), Schema, Cluster(it: Cluster), Secret(it: Sealed),
         Connection(it: Connection), Sink(it: Sink),
-Stage(it: Stage), Collation(it: Collation),
+        Stage(it: Stage), Collation(it: Collation),
         Statistics(it: ExtendedStatistics), Ledger(it: Durable),
         Table(it: Table), View(it: View), MaterializedView(it: MaterializedView), Index(it: Index),
         UniqueKey(it: UniqueKey), Check(it: Check), ForeignKey(it: ForeignKey),
@@ -59,8 +59,8 @@ forms! {
     enum Ctype { Ascii, Unicode }
 struct Database {
         settings: BTreeMap<String, String>, connection_limit: Option<u32>, allows_connections: bool,
-                is_template: bool, #[serde(default, skip_serializing_if = "is_default")]
-ctype: Ctype,
+        is_template: bool, #[serde(default, skip_serializing_if = "is_default")]
+                ctype: Ctype,
         #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<Collation>
     }
     struct Collation { locale: String, is_icu: bool, is_deterministic: bool }
@@ -135,7 +135,7 @@ forms! {
         sql: String, relations: BTreeMap<String, NamedRelation>, columns_read: Vec<(ObjectId, i16)>,
         types: BTreeMap<String, ObjectId>, time_zone: String,
         #[serde(default, skip_serializing_if = "is_default")]
-ctype: Ctype,
+        ctype: Ctype,
         #[serde(default, skip_serializing_if = "Option::is_none")] collation: Option<Collation>; bound
     }
     struct NamedRelation { object: ObjectId, columns: Vec<(String, i16)> }

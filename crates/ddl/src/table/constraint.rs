@@ -80,7 +80,6 @@ pub fn define_constraint(
     let before = std::mem::replace(&mut draft.dependencies, BTreeSet::from([table.id]));
     let (place, item) = match &constraint.kind {
         ConstraintKind::Key(key) => key_constraint(draft, table, name, key, constraint.timing)?,
-
         ConstraintKind::Exclusion(written) => {
             exclusion::define(draft, table, name, written, constraint.timing)?
         }

@@ -199,7 +199,6 @@ fn copy_constraint(
             let middle = middle(&key);
             let parts = match unique.constraint {
                 Some(_) if unique.is_primary() => ("", "pkey"),
-
                 Some(_) if unique.is_exclusion() => (&*middle, "excl"),
                 Some(_) => (&*middle, "key"),
                 None => (&*middle, "idx"),

@@ -58,10 +58,9 @@ markers! {
     Oid: u32 = Int as i64, Pattern::Exact(Type::Oid);
 
     Xid: u32 = Int as i64, Pattern::Exact(Type::Xid);
-
     Xid8: i64 = Int, Pattern::Exact(Type::Xid8);
-Tid: RowRef<'a> = Parts, Pattern::Exact(Type::Tid);
-Float4: f32 = Float as f64, Pattern::Exact(Type::Float4);
+    Tid: RowRef<'a> = Parts, Pattern::Exact(Type::Tid);
+    Float4: f32 = Float as f64, Pattern::Exact(Type::Float4);
     Float8: f64 = Float, Pattern::Exact(Type::Float8);
     Text: &'a str = Text, Pattern::Exact(Type::Text);
     Varchar: &'a str = Text, Pattern::Exact(Type::Varchar);
@@ -88,7 +87,7 @@ Float4: f32 = Float as f64, Pattern::Exact(Type::Float4);
     RegProcedure: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Procedure));
     RegRole: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Role));
     RegType: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Type));
-        RegConfig: u32 = Int as i64, Pattern::Exact(Type::RegConfig);
+    RegConfig: u32 = Int as i64, Pattern::Exact(Type::RegConfig);
     MacAddr: &'a [u8] = Bytes, Pattern::Exact(Type::MacAddr);
     MacAddr8: &'a [u8] = Bytes, Pattern::Exact(Type::MacAddr8);
     Bit: &'a str = Text, Pattern::Exact(Type::Bit);
@@ -96,7 +95,7 @@ Float4: f32 = Float as f64, Pattern::Exact(Type::Float4);
     JsonPath: &'a str = Text, Pattern::Exact(Type::JsonPath);
     TsQuery: &'a str = Text, Pattern::Exact(Type::TsQuery);
     Lquery: &'a str = Text, Pattern::Exact(Type::Lquery);
-AnyArray: Array<'a> = Array, Pattern::AnyArray;
+    AnyArray: Array<'a> = Array, Pattern::AnyArray;
     AnyCompatibleArray: Array<'a> = Array, Pattern::AnyCompatibleArray;
     Record: RowRef<'a> = Record, Pattern::Record;
 }

@@ -63,7 +63,6 @@ pub(crate) fn write_datum(
         Datum::Numeric(value) => _ = write!(out, "{}", value.unpack()),
         Datum::Text(text) | Datum::Bpchar(text) | Datum::Citext(text) => out.push_str(text),
         Datum::Enum(value) => out.push_str(value.first_text()),
-
         Datum::Bytes(bytes) if context.styles().escapes_bytes => {
             bytes.iter().for_each(|byte| match byte {
                 b'\\' => out.push_str("\\\\"),

@@ -105,7 +105,6 @@ impl Input {
     fn read(text: &str, zone: &TimeZone, type_name: &str) -> Result<Input> {
         let mut input = Input {
             time_only: matches!(type_name, "time" | "time with time zone"),
-
             order: zone.input_rules().order,
             ..Input::default()
         };
@@ -265,11 +264,9 @@ impl Input {
                 return Ok(DAY_OF_YEAR | MONTH | DAY_OF_MONTH);
             }
             DATE => return self.run_together(field, true),
-
             0 if long || self.order == DateOrder::Ymd => YEAR,
             0 if self.order == DateOrder::Dmy => DAY_OF_MONTH,
             0 | YEAR | DAY_OF_MONTH => MONTH,
-
             MONTH if month_is_named && (long || self.order == DateOrder::Ymd) => YEAR,
             MONTH => DAY_OF_MONTH,
 

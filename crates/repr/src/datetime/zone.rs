@@ -15,7 +15,6 @@ use crate::{Result, error};
 pub struct TimeZone {
     /// `None` is UTC.
     definition: Option<Arc<Definition>>,
-
     now: Option<i64>,
     /// Unless they are the default, with the name that says so.
     input_rules: Option<Arc<(InputRules, String)>>,
@@ -92,7 +91,6 @@ impl TimeZone {
     pub const UTC: TimeZone = TimeZone { definition: None, now: None, input_rules: None };
 
     /// Reads a value of the setting: a zone, or hours east of Greenwich as a number or interval.
-
     pub fn parse(name: &str) -> Result<TimeZone> {
         if let (bare, rules) = InputRules::split(name)
             && rules != InputRules::default()

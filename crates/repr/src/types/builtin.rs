@@ -121,8 +121,7 @@ builtins! {
     };
     Interval => Declaration {
         alignment: "d", text: Settings, is_preferred: true,
-        input:
-|text, _, context, _| Interval::parse(text, -1, context.time_zone().input_rules()).map(Datum::Interval),
+        input: |text, _, context, _| Interval::parse(text, -1, context.time_zone().input_rules()).map(Datum::Interval),
         receive: |reader, _, _| reader.interval().map(Datum::Interval),
         ..declare("interval", [1186, 1187], 16, Kind::Interval, Category::Timespan)
     };
@@ -173,7 +172,7 @@ builtins! {
     };
     Xid => unsigned("xid", [28, 1011], Other);
     RefCursor => Declaration { receive: as_text, ..declare("refcursor", [1790, 2201], -1, Kind::Text, Other) };
-        Inet => Declaration { is_preferred: true, ..address("inet", [869, 1041]) };
+    Inet => Declaration { is_preferred: true, ..address("inet", [869, 1041]) };
     Cidr => address("cidr", [650, 651]);
     MacAddr => hardware_address("macaddr", [829, 1040], 6);
     MacAddr8 => hardware_address("macaddr8", [774, 775], 8);
@@ -220,14 +219,14 @@ builtins! {
         receive: |reader, _, _| reader.int8().map(Datum::Int),
         ..declare("xid8", [5069, 271], 8, Kind::Int, Other)
     };
-Tid => Declaration {
+    Tid => Declaration {
         alignment: "s",
         input: |text, ty, _, arena| crate::address::parse(text, ty, arena),
         output: |datum, _, _, out| crate::address::write(datum, out),
         receive: crate::address::receive, send: crate::address::send,
         ..declare("tid", [27, 1010], 6, Kind::Parts, Other)
     };
-RegConfig => Declaration {
+    RegConfig => Declaration {
         input: |text, _, _, _| search::configuration_named(text).map(|oid| Datum::Int(oid.into())),
         output: |datum, _, _, out| search::write_configuration(datum, out),
         ..unsigned("regconfig", [3734, 3735], Number)

@@ -140,7 +140,6 @@ fn type_of(oid: u32, session: &Session) -> Result<Type> {
 
 fn decode_parameters(
     bind: &Bind,
-
     types: &[Type],
     charset: Option<&Charset>,
     context: &dyn TextContext,

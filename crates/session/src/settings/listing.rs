@@ -37,7 +37,6 @@ impl SessionSettings for Settings {
                 kind: match kind {
                     Kind::Choice(_) => "enum",
                     Kind::Number(..) => "integer",
-
                     Kind::Fraction | Kind::Cost => "real",
                     Kind::Bool | Kind::FixedBool => "bool",
                     Kind::Constant if matches!(*default, "on" | "off") => "bool",

@@ -37,7 +37,6 @@ struct LoginSettings {
     database: ObjectId,
     /// Those of the database and the role.
     stored: Vec<(String, String)>,
-
     requested: Vec<(String, String)>,
     max_connections: usize,
 }
@@ -86,7 +85,6 @@ impl SettingsStack {
     pub fn at_login<'a>(
         (user, database): (ObjectId, ObjectId),
         stored: impl Iterator<Item = (&'a String, &'a String)>,
-
         Login { settings: requested, max_connections, .. }: &Login,
         catalog: &Catalog,
     ) -> Result<SettingsStack> {

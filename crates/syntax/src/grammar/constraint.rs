@@ -45,7 +45,6 @@ impl Reader {
                 "PRIMARY KEY constraints cannot be marked NOT VALID"
             }
             ConstraintKind::Key(_) if !is_valid => "UNIQUE constraints cannot be marked NOT VALID",
-
             ConstraintKind::Exclusion(_) if !is_valid => {
                 "EXCLUDE constraints cannot be marked NOT VALID"
             }

@@ -16,7 +16,6 @@ const OTHER_KINDS: &[&str] = &[
     "access method",
 "cast", "conversion", "default conversion", "event trigger", "foreign",
     "group", "language", "operator", "owned", "procedural", "publication", "recursive view", "rule",
-
 "server", "subscription", "tablespace", "text search", "transform", "trusted", "user",
 ];
 
@@ -133,7 +132,6 @@ impl Reader {
             ObjectKind::Sink => self.create_sink(),
             ObjectKind::Stage => self.create_stage(),
             ObjectKind::Extension => self.extension(),
-
             ObjectKind::Domain => self.create_domain(),
             ObjectKind::Collation => {
                 let (name, original) = (self.new_name()?, self.after("from", Self::name)?);

@@ -40,7 +40,6 @@ impl Reader {
             "list" => self.behind("list", Self::stage_path).map(Syntax::List),
             "lock" => self.lock(),
             "analyse" | "analyze" | "checkpoint" | "vacuum" => self.upkeep(),
-
             "reindex" => self.reindex(),
             "backup" => self.behind("backup to", Self::string).map(Syntax::Backup),
             "listen" | "notify" | "unlisten" => self.notification().map(Syntax::Notification),

@@ -85,6 +85,5 @@ pub struct CursorOptions {
 pub enum Upkeep {
     Vacuum,
     Analyze,
-
     Checkpoint,
 }

@@ -187,7 +187,6 @@ pub enum Ddl {
         labels: Vec<String>,
     },
     CreateComposite(NewName, Vec<(Ident, TypeName)>),
-
     CreateCollation {
         name: NewName,
         original: Option<ObjectName>,
@@ -204,7 +203,6 @@ pub enum Ddl {
         kind: &'static str,
         subject: Span,
     },
-
     Reindex(ObjectKind, ObjectName),
     CreateDomain(CreateDomain),
     CreateRoutine(CreateRoutine),

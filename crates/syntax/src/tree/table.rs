@@ -123,9 +123,7 @@ pub struct TableConstraint {
 pub enum ConstraintKind {
     Key(KeyDefinition),
     Check(Box<Expr>),
-
     ForeignKey(Reference),
-
     Exclusion(Box<Exclusion>),
 }
 

@@ -42,12 +42,12 @@ pub fn declare(list: &mut Vec<Declaration>) {
                 collation_schema: name = NULL,
                 collation_name: name =
     it.column.collation.and_then(|oid| session.catalog.collation(oid)).map(|it| it.0),
-                domain_catalog: name = session.domain_of(it.column).and(session.database_name()),
-                domain_schema: name = session.domain_of(it.column).and_then(|it| session.schema_name(it)),
-                domain_name: name = session.domain_of(it.column).map(|it| &it.name),
-                udt_catalog: name = session.database_name(),
-                udt_schema: name = it.own_type.map_or(Some("pg_catalog"), |ty| session.schema_name(ty)),
-                udt_name: name = match (it.own_type, &it.column.ty) {
+    domain_catalog: name = session.domain_of(it.column).and(session.database_name()),
+    domain_schema: name = session.domain_of(it.column).and_then(|it| session.schema_name(it)),
+    domain_name: name = session.domain_of(it.column).map(|it| &it.name),
+    udt_catalog: name = session.database_name(),
+    udt_schema: name = it.own_type.map_or(Some("pg_catalog"), |ty| session.schema_name(ty)),
+    udt_name: name = match (it.own_type, &it.column.ty) {
                     (Some(ty), Type::Array(_)) => format!("_{}", ty.name),
                     (Some(ty), _) => ty.name.clone(),
                     (None, ty) => ty.catalog_name(),
