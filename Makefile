@@ -4,7 +4,7 @@ CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
 RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
-.PHONY: build run dist test lint corpus bench dbsp soak setup setup-build
+.PHONY: build run console dist test lint corpus bench dbsp soak setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -12,6 +12,9 @@ build: setup-build
 
 run: setup-build
 	$(CARGO) run --release --locked -- serve $(ARGS)
+
+console: setup
+	scripts/console build
 
 dist:
 	scripts/dist
@@ -28,6 +31,7 @@ lint: setup
 	$(RUFF) format --check --config tests/clients/ruff.toml
 	$(RUFF) check --config tests/clients/ruff.toml
 	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
+	scripts/console check
 	cd tests/clients && rubocop --cache false --config rubocop.yml ruby
 
 corpus: setup build

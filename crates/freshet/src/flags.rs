@@ -16,10 +16,19 @@ pub struct Flags {
     #[arg(long, env = "FRESHET_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:6875")]
     pub listen: String,
 
-    /// The address for HTTP.
+    /// The address for HTTP: the console, /v1/sql, shapes, /healthz and /metrics.
     #[arg(long, env = "FRESHET_HTTP_LISTEN", value_name = "ADDR")]
     #[arg(default_value = "127.0.0.1:6876")]
     pub http_listen: String,
+
+    /// A name by which the console and /v1/sql may be reached, beside localhost and IP addresses.
+    #[arg(long, env = "FRESHET_HTTP_HOST", value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = host_name)]
+    pub http_host: Vec<String>,
+
+    /// Turns /v1/sql and the console off.
+    #[arg(long, env = "FRESHET_NO_HTTP_SQL")]
+    pub no_http_sql: bool,
 
     /// Gives the superuser `freshet` this password. From then on, every login needs one.
     #[arg(long, env = "FRESHET_PASSWORD", value_name = "TEXT", hide_env_values = true)]
@@ -125,4 +134,12 @@ pub struct Flags {
 
     #[command(flatten)]
     pub logging: crate::Logging,
+}
+
+fn host_name(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-._".contains(it);
+    match !text.is_empty() && text.chars().all(is_allowed) {
+        true => Ok(text.to_owned()),
+        false => Err("give a name such as db.example.com, without a scheme or a port"),
+    }
 }

@@ -1,10 +1,11 @@
 //! `freshet serve`: wiring and shutdown.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use freshet_frontend::{Gate, Server, ShapeRoute, Tls};
+use freshet_frontend::{Gate, Server, ShapeRoute, SqlRoute, Tls};
 use freshet_repr::stack;
 use freshet_session::{Config, Coordinator};
 use freshet_shapes::ShapeConfig;
@@ -61,6 +62,15 @@ async fn serve(flags: Flags) -> Result<()> {
     let (sql, http) = listeners.inspect_err(|_| coordinator.shut_down())?;
     let (sql_address, http_address) = (sql.local_addr()?, http.local_addr()?);
     tracing::info!(sql = %sql_address, http = %http_address, "listening");
+    let http_sql = sql_route(&flags);
+    if http_sql.is_some() {
+        tracing::info!("the console is at {}", console_url(http_address, gate.tls.is_some()));
+        if shapes.is_some() && !freshet_session::has_password(&coordinator) {
+            tracing::warn!(
+                "there is no password: a proxy that publishes shapes must not pass /v1/sql on"
+            );
+        }
+    }
 
     let stop = async {
         tokio::select! {
@@ -73,8 +83,15 @@ async fn serve(flags: Flags) -> Result<()> {
     if max_connections < flags.max_connections.get() {
         tracing::warn!(max_connections, "the limit on address space leaves room for no more");
     }
-    let server =
-        Server { coordinator: Arc::clone(&coordinator), sql, http, max_connections, gate, shapes };
+    let server = Server {
+        coordinator: Arc::clone(&coordinator),
+        sql,
+        http,
+        max_connections,
+        gate,
+        shapes,
+        http_sql,
+    };
     server.run(stop).await;
     coordinator.shut_down();
     tracing::info!("stopped");
@@ -143,6 +160,20 @@ fn shape_route(flags: &Flags) -> Result<Option<ShapeRoute>> {
     let expiry = Duration::from_secs(flags.shape_expiry.get().into());
     let config = ShapeConfig { database: flags.shape_database.clone(), role, expiry };
     Ok(Some(ShapeRoute { secret: flags.shape_secret.clone(), config }))
+}
+
+fn sql_route(flags: &Flags) -> Option<SqlRoute> {
+    let own_name = flags.http_listen.rsplit_once(':').map(|(host, _)| host.to_owned());
+    let host_names = flags.http_host.iter().cloned().chain(own_name).collect();
+    (!flags.no_http_sql).then_some(SqlRoute { host_names })
+}
+
+fn console_url(address: SocketAddr, has_tls: bool) -> String {
+    let scheme = if has_tls { "https" } else { "http" };
+    match address.ip().is_unspecified() {
+        true => format!("{scheme}://localhost:{}/", address.port()),
+        false => format!("{scheme}://{address}/"),
+    }
 }
 
 async fn listen(address: &str) -> Result<TcpListener> {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
-use freshet_repr::{Result, bail, codec, error};
+use freshet_repr::{Error, ObjectId, Result, bail, codec, error};
 use freshet_session::{
     Client, Coordinator, Credentials, Login, Peer, Verifier, credentials, may_log_in,
 };
@@ -60,6 +60,28 @@ impl Gate {
             && role.is_some_and(|role| may_log_in(coordinator, role))
     }
 
+    /// The role of a client that sends its password as it is, if there is such a role.
+    pub(crate) fn check_password(
+        &self,
+        coordinator: &Coordinator,
+        (user, password): (&str, &[u8]),
+        client: SocketAddr,
+        is_local: bool,
+    ) -> Result<Option<ObjectId>> {
+        let (credentials, role) = credentials(coordinator, user);
+        match self.verifier(is_local, user, credentials) {
+            // No password is empty. Asking without one is how a client learns that it needs one.
+            Some(_) if password.is_empty() => {
+                bail!(INVALID_PASSWORD, "a password is required for user \"{user}\"")
+            }
+            Some(verifier) => match scram::is_password(verifier, password) {
+                true => Ok(role),
+                false => Err(refusal(user, client)),
+            },
+            None => Ok(role),
+        }
+    }
+
     /// Gives `login` its role.
     pub(crate) fn authenticate(
         &self,
@@ -82,9 +104,7 @@ impl Gate {
                 Exchange::start(verifier, codec::utf8(mechanism)?, codec::utf8(message)?, binding)?;
             let last = ask(connection, &Authentication::SASLContinue(answer.into()), deadline)?;
             let Some(proof) = exchange.finish(codec::utf8(&last)?)? else {
-                let (user, client) = (&login.user, login.peer.address);
-                tracing::warn!(?user, %client, "a password was refused");
-                bail!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"");
+                return Err(refusal(&login.user, login.peer.address));
             };
             connection.output.message(&Authentication::SASLFinal(proof.into()));
         }
@@ -92,6 +112,11 @@ impl Gate {
         connection.output.message(&Authentication::Ok);
         Ok(())
     }
+}
+
+fn refusal(user: &str, client: SocketAddr) -> Error {
+    tracing::warn!(?user, %client, "a password was refused");
+    error!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"")
 }
 
 /// Returns the body of the client's answer.

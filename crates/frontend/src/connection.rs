@@ -17,7 +17,7 @@ use crate::decode::{decode, max_length};
 use crate::encode::Output;
 use crate::registry::Registration;
 use crate::spin::Spinner;
-use crate::tls::Certificate;
+use crate::tls::{self, Certificate};
 
 const READ_SIZE: usize = 64 << 10;
 /// A deadline that is further off than this needs no system call of its own.
@@ -51,8 +51,7 @@ pub enum Wait {
 }
 
 impl Connection {
-    pub fn new(registration: &Registration) -> io::Result<Connection> {
-        let socket = Arc::clone(&registration.socket);
+    pub fn new(socket: Arc<TcpStream>, registration: &Registration) -> io::Result<Connection> {
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
         // A client that has stopped reading must not keep its session from ending.
@@ -86,16 +85,8 @@ impl Connection {
     }
 
     pub fn peer(&self) -> Result<Peer> {
-        let describe = |tls: &ServerConnection| {
-            let (version, cipher) =
-                (tls.protocol_version()?, tls.negotiated_cipher_suite()?.suite());
-            Some((
-                format!("{version:?}").replace('_', "."),
-                format!("{cipher:?}").replace("TLS13", "TLS"),
-            ))
-        };
         let address = self.socket.peer_addr().map_err(lost)?;
-        Ok(Peer { address, tls: self.tls.as_deref().and_then(describe) })
+        Ok(Peer { address, tls: self.tls.as_deref().and_then(|it| tls::describe(it)) })
     }
 
     /// Waits until `input` has `count` bytes. It grows with what arrives, not with what is announced.

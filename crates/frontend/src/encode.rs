@@ -179,8 +179,8 @@ fn describe(columns: &[OutputColumn], formats: &[Format]) -> RowDescription {
     RowDescription::new(columns.iter().enumerate().map(field).collect())
 }
 
-fn fields(severity: Severity, error: &Error) -> Vec<(u8, String)> {
-    let severity = match severity {
+pub fn severity_name(severity: Severity) -> &'static str {
+    match severity {
         Severity::Debug => "DEBUG",
         Severity::Log => "LOG",
         Severity::Info => "INFO",
@@ -188,7 +188,11 @@ fn fields(severity: Severity, error: &Error) -> Vec<(u8, String)> {
         Severity::Warning => "WARNING",
         Severity::Error => "ERROR",
         Severity::Fatal => "FATAL",
-    };
+    }
+}
+
+fn fields(severity: Severity, error: &Error) -> Vec<(u8, String)> {
+    let severity = severity_name(severity);
     let position = error.position.map(|position| position.to_string());
     let fields = [
         (b'S', Some(severity)),

@@ -1,8 +1,12 @@
 //! The HTTP endpoints, and the limits on their connections.
 
+mod console;
+mod login;
 mod metrics;
+mod same_origin;
 mod shape;
 mod shape_query;
+mod sql;
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,7 +18,7 @@ use axum::extract::State;
 use axum::http::{Request, StatusCode};
 use axum::routing::get;
 use freshet_repr::SqlState;
-use freshet_session::Coordinator;
+use freshet_session::{Coordinator, Peer};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -26,7 +30,9 @@ use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::shape::ShapeRoute;
+pub use self::sql::SqlRoute;
 use crate::authenticate::Gate;
+use crate::registry::Registry;
 use crate::server::ACCEPT_PAUSE;
 
 /// Further ones wait to be accepted.
@@ -35,18 +41,25 @@ const MAX_CONNECTIONS: usize = 16_384;
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-pub async fn serve(
-    listener: TcpListener,
-    coordinator: Arc<Coordinator>,
-    gate: Arc<Gate>,
+pub fn routes(
+    coordinator: &Arc<Coordinator>,
+    gate: &Arc<Gate>,
+    registry: &Arc<Registry>,
     shapes: Option<ShapeRoute>,
-) {
+    sql: Option<SqlRoute>,
+) -> Router {
     let routes = Router::new()
         .route("/healthz", get(health))
-        .with_state(Arc::clone(&coordinator))
+        .with_state(Arc::clone(coordinator))
         .route("/metrics", get(metrics::metrics))
-        .with_state((Arc::clone(&coordinator), Arc::clone(&gate)))
-        .merge(shape::routes(&coordinator, shapes));
+        .with_state((Arc::clone(coordinator), Arc::clone(gate)))
+        .merge(shape::routes(coordinator, shapes));
+    let Some(SqlRoute { host_names }) = sql else { return routes };
+    let guarded = console::routes().merge(sql::routes(coordinator, gate, registry));
+    routes.merge(same_origin::guard(guarded, host_names, gate.tls.is_some()))
+}
+
+pub async fn serve(listener: TcpListener, gate: Arc<Gate>, routes: Router) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = Arc::clone(&room).acquire_owned().await {
         let accepted = listener.accept().await.and_then(|it| it.0.set_nodelay(true).map(|()| it));
@@ -68,23 +81,27 @@ pub async fn serve(
 
 async fn connect(
     socket: TcpStream,
-    peer: SocketAddr,
+    address: SocketAddr,
     gate: &Gate,
     routes: Router,
 ) -> io::Result<()> {
-    let Some(tls) = &gate.tls else { return answer(socket, peer, routes).await };
+    let Some(tls) = &gate.tls else {
+        return answer(socket, Peer { address, tls: None }, routes).await;
+    };
     let handshake = TlsAcceptor::from(Arc::clone(&tls.certificate().config)).accept(socket);
-    answer(tokio::time::timeout(HEAD_TIME, handshake).await??, peer, routes).await
+    let stream = tokio::time::timeout(HEAD_TIME, handshake).await??;
+    let peer = Peer { address, tls: crate::tls::describe(stream.get_ref().1) };
+    answer(stream, peer, routes).await
 }
 
 async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    peer: SocketAddr,
+    peer: Peer,
     routes: Router,
 ) -> io::Result<()> {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(peer.clone());
         routes.call(request)
     });
     let connection = http1::Builder::new()

@@ -18,6 +18,6 @@ mod startup;
 mod tls;
 
 pub use authenticate::Gate;
-pub use http::ShapeRoute;
+pub use http::{ShapeRoute, SqlRoute};
 pub use server::{Server, listen};
 pub use tls::Tls;

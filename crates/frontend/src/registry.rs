@@ -32,9 +32,29 @@ struct State {
     strangers: HashMap<IpAddr, VecDeque<i32>>,
     stranger_count: usize,
     last_id: i32,
+    is_shut_down: bool,
 }
 
 impl State {
+    fn enter(&mut self, socket: Option<Arc<TcpStream>>) -> (CancelKey, Interrupt) {
+        let process_id = loop {
+            self.last_id = self.last_id % i32::MAX + 1;
+            if !self.entries.contains_key(&self.last_id) {
+                break self.last_id;
+            }
+        };
+        let (interrupt, secret) = (Interrupt::default(), rand::random());
+        let entry = Entry {
+            secret,
+            socket,
+            interrupt: interrupt.clone(),
+            is_session: false,
+            hung_up: false,
+        };
+        self.entries.insert(process_id, entry);
+        (CancelKey { process_id, secret }, interrupt)
+    }
+
     fn forget_stranger(&mut self, address: IpAddr, process_id: i32) {
         let Some(ids) = self.strangers.get_mut(&address) else { return };
         let forgotten = ids.iter().position(|id| *id == process_id).and_then(|at| ids.remove(at));
@@ -52,14 +72,15 @@ impl State {
         self.forget_stranger(address, id);
         if let Some(entry) = self.entries.get(&id) {
             entry.interrupt.disconnect();
-            let _ = entry.socket.shutdown(Shutdown::Both);
+            entry.socket.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         }
     }
 }
 
 struct Entry {
     secret: i32,
-    socket: Arc<TcpStream>,
+    /// A request over HTTP has none of its own.
+    socket: Option<Arc<TcpStream>>,
     interrupt: Interrupt,
     is_session: bool,
     hung_up: bool,
@@ -77,7 +98,6 @@ pub struct Registration {
     pub registry: Arc<Registry>,
     pub key: CancelKey,
     address: IpAddr,
-    pub socket: Arc<TcpStream>,
     pub interrupt: Interrupt,
 }
 
@@ -92,30 +112,22 @@ impl Registry {
         Registry { max_sessions, state: Mutex::default(), left: Notify::new() }
     }
 
-    pub fn register(self: &Arc<Self>, socket: TcpStream, address: IpAddr) -> Registration {
+    pub fn register(self: &Arc<Self>, socket: Arc<TcpStream>, address: IpAddr) -> Registration {
         let mut state = self.state.lock();
         if state.stranger_count >= MAX_STRANGERS {
             state.close_a_stranger();
         }
-        let process_id = loop {
-            state.last_id = state.last_id % i32::MAX + 1;
-            if !state.entries.contains_key(&state.last_id) {
-                break state.last_id;
-            }
-        };
-        let (socket, interrupt, secret) = (Arc::new(socket), Interrupt::default(), rand::random());
-        let entry = Entry {
-            secret,
-            socket: Arc::clone(&socket),
-            interrupt: interrupt.clone(),
-            is_session: false,
-            hung_up: false,
-        };
-        state.entries.insert(process_id, entry);
-        state.strangers.entry(address).or_default().push_back(process_id);
+        let (key, interrupt) = state.enter(Some(socket));
+        state.strangers.entry(address).or_default().push_back(key.process_id);
         state.stranger_count += 1;
-        let key = CancelKey { process_id, secret };
-        Registration { registry: Arc::clone(self), key, address, socket, interrupt }
+        Registration { registry: Arc::clone(self), key, address, interrupt }
+    }
+
+    /// For a request over HTTP that has logged in.
+    pub fn admit_request(self: &Arc<Self>, address: IpAddr) -> Result<Registration> {
+        let (key, interrupt) = self.state.lock().enter(None);
+        let registration = Registration { registry: Arc::clone(self), key, address, interrupt };
+        registration.admit().map(|()| registration)
     }
 
     pub fn cancel(&self, key: CancelKey) {
@@ -131,13 +143,15 @@ impl Registry {
     /// send a short statement and close its end without waiting.
     pub fn notice_hang_ups(&self) {
         let mut state = self.state.lock();
-        let sockets = state.entries.values().map(|entry| PollFd::new(&entry.socket, HANG_UP));
-        let mut sockets: Vec<_> = sockets.collect();
+        let sockets = state.entries.values().filter_map(|entry| entry.socket.as_ref());
+        let mut sockets = Vec::from_iter(sockets.map(|socket| PollFd::new(socket, HANG_UP)));
         if !poll(&mut sockets, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
             return;
         }
         let closed: Vec<_> = sockets.iter().map(|socket| !socket.revents().is_empty()).collect();
-        for (entry, closed) in state.entries.values_mut().zip(closed) {
+        for (entry, closed) in
+            state.entries.values_mut().filter(|it| it.socket.is_some()).zip(closed)
+        {
             if std::mem::replace(&mut entry.hung_up, closed) && closed {
                 entry.interrupt.disconnect();
             }
@@ -145,8 +159,13 @@ impl Registry {
     }
 
     pub fn shut_down(&self) {
-        for entry in self.state.lock().entries.values() {
-            terminate(&entry.socket, &entry.interrupt);
+        let mut state = self.state.lock();
+        state.is_shut_down = true;
+        for entry in state.entries.values() {
+            match &entry.socket {
+                Some(socket) => terminate(socket, &entry.interrupt),
+                None => entry.interrupt.shut_down(),
+            }
         }
     }
 
@@ -161,6 +180,10 @@ impl Registration {
     /// Counts the connection against the limit on sessions.
     pub fn admit(&self) -> Result<()> {
         let mut state = self.registry.state.lock();
+        // An HTTP connection that is already open can still bring requests.
+        if state.is_shut_down {
+            bail!(ADMIN_SHUTDOWN, "the database system is shutting down");
+        }
         if state.sessions >= self.registry.max_sessions {
             bail!(TOO_MANY_CONNECTIONS, "sorry, too many clients already");
         }

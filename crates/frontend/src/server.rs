@@ -1,7 +1,7 @@
 //! Accepting connections, each onto a thread of its own, and ending them.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use tokio::time::{interval, sleep, timeout};
 
 use crate::authenticate::Gate;
 use crate::connection::Connection;
-use crate::http::ShapeRoute;
+use crate::http::{ShapeRoute, SqlRoute};
 use crate::registry::{Registration, Registry};
 use crate::startup::{Opening, read_opening};
 
@@ -34,14 +34,17 @@ pub struct Server {
     pub gate: Gate,
     /// `None` leaves `/v1/shape` off.
     pub shapes: Option<ShapeRoute>,
+    /// `None` leaves `/v1/sql` and the console off.
+    pub http_sql: Option<SqlRoute>,
 }
 
 impl Server {
     /// Serves until `stop` completes, then ends every session.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Server { coordinator, sql, http, max_connections, gate, shapes } = self;
+        let Server { coordinator, sql, http, max_connections, gate, shapes, http_sql } = self;
         let gate = Arc::new(gate);
         let registry = Arc::new(Registry::new(max_connections));
+        let routes = crate::http::routes(&coordinator, &gate, &registry, shapes, http_sql);
         let watch = async {
             let mut ticks = interval(HANG_UP_POLL);
             loop {
@@ -53,7 +56,7 @@ impl Server {
             () = stop => {}
             () = watch => {}
             () = accept(sql, &coordinator, &registry, &gate) => {}
-            () = crate::http::serve(http, Arc::clone(&coordinator), Arc::clone(&gate), shapes) => {}
+            () = crate::http::serve(http, Arc::clone(&gate), routes) => {}
         }
         registry.shut_down();
         if timeout(GRACE, registry.emptied()).await.is_err() {
@@ -84,12 +87,13 @@ async fn accept(
 ) {
     loop {
         let accepted = listener.accept().await.and_then(|(socket, peer)| {
-            let registration = registry.register(socket.into_std()?, peer.ip());
+            let socket = Arc::new(socket.into_std()?);
+            let registration = registry.register(Arc::clone(&socket), peer.ip());
             let (coordinator, gate) = (Arc::clone(coordinator), Arc::clone(gate));
             let thread = std::thread::Builder::new().name("login".into());
             thread
                 .stack_size(LOGIN_STACK_SIZE)
-                .spawn(move || greet(registration, coordinator, &gate))
+                .spawn(move || greet(socket, registration, coordinator, &gate))
         });
         if let Err(error) = accepted {
             tracing::warn!(%error, "cannot accept a connection");
@@ -98,8 +102,13 @@ async fn accept(
     }
 }
 
-fn greet(registration: Registration, coordinator: Arc<Coordinator>, gate: &Gate) {
-    let Ok(mut connection) = Connection::new(&registration) else { return };
+fn greet(
+    socket: Arc<TcpStream>,
+    registration: Registration,
+    coordinator: Arc<Coordinator>,
+    gate: &Gate,
+) {
+    let Ok(mut connection) = Connection::new(socket, &registration) else { return };
     match log_in(&mut connection, &registration, &coordinator, gate) {
         Ok(Some(login)) => start_session(connection, registration, coordinator, login),
         outcome => part(connection, registration, outcome.map(drop)),

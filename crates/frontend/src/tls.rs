@@ -93,3 +93,9 @@ fn end_point_hash(certificate: &[u8]) -> Option<Vec<u8>> {
         _ => return None,
     })
 }
+
+/// The version and the cipher, as `pg_stat_ssl` spells them.
+pub fn describe(tls: &rustls::CommonState) -> Option<(String, String)> {
+    let (version, cipher) = (tls.protocol_version()?, tls.negotiated_cipher_suite()?.suite());
+    Some((format!("{version:?}").replace('_', "."), format!("{cipher:?}").replace("TLS13", "TLS")))
+}

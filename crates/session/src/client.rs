@@ -28,6 +28,11 @@ pub trait Client {
 
     fn flush(&mut self) -> Result<()>;
 
+    /// Whether what is flushed reaches the client before the statement ends, as a subscription needs.
+    fn can_stream(&self) -> bool {
+        true
+    }
+
     /// What ends the session from another thread, also while it waits for a request.
     fn terminator(&self) -> Box<dyn Fn() + Send>;
 

@@ -1,5 +1,8 @@
 //! The schema `freshet_catalog`.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use freshet_catalog::builtin::{self, FRESHET_CATALOG};
 use freshet_catalog::{Item, Needs, Object, Privileges, stored};
 use freshet_coordinator::{ClusterStatus, DataflowStatus};
@@ -24,6 +27,10 @@ pub fn declare(list: &mut Vec<Declaration>) {
             cluster: text = object.item.cluster().and_then(|id| session.name_of(ObjectId(id.0))),
             create_sql: text = freshet_ddl::create_sql(session.naming(), object)?.unwrap_or_default(),
             owner: text = session.owner_name(object),
+        }
+        view 15140 dependencies of Objects for input in (session.inputs_of(object)) {
+            id: int8 = object.id,
+            depends_on: int8 = input,
         }
         // As they are now, whatever the transaction's snapshot. A subscription's has no objects.
         view 15101 dataflows of Server for (cluster, trouble, status) in (dataflows(session.clusters()?)) {
@@ -98,6 +105,19 @@ fn is_listed(object: &Object) -> bool {
 }
 
 impl SessionCatalog {
+    /// What a listed object is defined in terms of. A partitioned table has its rows from its partitions.
+    fn inputs_of(&self, object: &Object) -> BTreeSet<ObjectId> {
+        let is_partition =
+            |it: &&Arc<Object>| it.item.partition().is_some_and(|it| it.parent == object.id);
+        let parent = object.item.partition().map(|it| it.parent);
+        let named = object.depends_on.iter().filter_map(|id| self.catalog.get(*id));
+        let inputs = named
+            .chain(self.catalog.table_of(object))
+            .chain(self.catalog.dependents(object.id).filter(is_partition));
+        let listed = inputs.filter(|it| is_listed(object) && is_listed(it)).map(|it| it.id);
+        listed.filter(|id| *id != object.id && Some(*id) != parent).collect()
+    }
+
     /// Some errors of a materialized view that the role may read, each with its count and the view that it arose in.
     fn errors_of(&self, object: &Object) -> Result<Vec<(Error, Diff, Option<&str>)>> {
         let is_readable = |object: &Object| {

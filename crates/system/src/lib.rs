@@ -14,6 +14,7 @@ mod dependencies;
 mod empty;
 mod freshet;
 mod functions;
+mod health;
 mod indexes;
 mod information_schema;
 mod listing;
@@ -59,6 +60,7 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     dependencies::declare(&mut list);
     empty::declare(&mut list);
     freshet::declare(&mut list);
+    health::declare(&mut list);
     indexes::declare(&mut list);
     information_schema::declare(&mut list);
     loads::declare(&mut list);

@@ -7,7 +7,7 @@ use std::time::Instant;
 use freshet_bind::OutputColumn;
 use freshet_coordinator::StatementKey;
 use freshet_repr::datetime::wall_clock;
-use freshet_repr::{Result, Row, memory};
+use freshet_repr::{Result, Row, error, memory};
 use freshet_syntax::Statement;
 
 use super::Backend;
@@ -84,7 +84,11 @@ impl Backend<'_> {
                     }
                     self.flush_if_full()?;
                 }
-                Next::Pause => self.flush()?,
+                Next::Pause if self.pipeline.client.can_stream() => self.flush()?,
+                Next::Pause => {
+                    return Err(error!(FEATURE_NOT_SUPPORTED, "a subscription needs a stream")
+                        .with_hint("Send the header \"Accept: application/x-ndjson\"."));
+                }
                 Next::Warning(warning) => {
                     let settings = self.session.settings.current();
                     self.session.notices.push(Severity::Warning, warning, settings);
