@@ -19,6 +19,8 @@ services:
     <<: *freshet
     environment:
       FRESHET_PASSWORD: ${FRESHET_PASSWORD:?}
+      # The name by which other services reach /v1/sql.
+      FRESHET_HTTP_HOST: server
     ports: ["127.0.0.1:6875:6875", "127.0.0.1:6876:6876"]
     volumes: ["freshet:/var/lib/freshet"]
     stop_grace_period: 1m

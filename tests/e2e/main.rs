@@ -8,6 +8,7 @@ mod clients;
 mod clusters;
 mod concurrency;
 mod connections;
+mod console;
 mod conversations;
 mod cursors;
 mod databases;

@@ -39,7 +39,7 @@ export function showShell(
       "div",
       { class: "account" },
       choice,
-      h("span", { class: "role", title: "Role" }, user),
+      h("span", { class: "role", title: "Role" }, `as ${user}`),
       button("Log out", exits.logOut),
       themeButton(),
     ),

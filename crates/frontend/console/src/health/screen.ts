@@ -130,9 +130,9 @@ export function healthScreen(client: Client, signal: AbortSignal, recorder: Reco
           statements,
           "None has run yet. Subscriptions and reads of the catalog are left out.",
           [
+            time("Mean", "mean"),
             STATEMENT,
             ["Calls", (it) => whole(Number(it.calls)), "number"],
-            time("Mean", "mean"),
             time("Longest", "max"),
             time("Total", "total"),
           ],

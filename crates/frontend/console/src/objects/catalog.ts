@@ -3,7 +3,7 @@
 import type { Client, Fields } from "../server/client";
 import { poll } from "../server/poll";
 import { duration, percent } from "../ui/format";
-import { type Edge, grouped } from "../ui/layout";
+import { type Edge, grouped, reachable } from "../ui/layout";
 import type { Tone } from "../ui/parts";
 
 export interface Health {
@@ -43,10 +43,12 @@ export interface Catalog {
 const REFRESH_MS = 2000;
 /** From this many seconds on, a lag is worth a colour. */
 const NOTABLE_LAG = 5;
+/** Puts `t2` before `t10`. */
+const NAME_ORDER = new Intl.Collator("en", { numeric: true });
 
 const QUERIES = `
   SELECT id, schema, name, quote_ident(schema) || '.' || quote_ident(name) AS sql_name, type, owner, cluster
-  FROM freshet_catalog.objects ORDER BY schema, name;
+  FROM freshet_catalog.objects;
   SELECT id, depends_on FROM freshet_catalog.dependencies;
   SELECT id, unnest(objects) AS name, hydrated, progress, extract(epoch FROM lag) AS lag, memory_bytes, disk_bytes, error
   FROM freshet_catalog.dataflows;
@@ -110,6 +112,21 @@ function dataflowOf(row: Fields): Dataflow {
   };
 }
 
+/** A view that keeps up with its inputs is not current while their source is in trouble. */
+function passOnTroubleOfSources({ objects, edges }: Catalog): void {
+  const leaving = grouped(edges, ([from]) => from);
+  const inputs = [...objects.values()].filter(({ cluster, type }) => !cluster && type !== "sink");
+  // The tables of a degraded source say for themselves which has failed.
+  for (const { id, health } of inputs.filter((it) => it.health.label !== "degraded")) {
+    if (health.tone === "good" || health.tone === "plain") continue;
+    for (const reader of reachable([id], (it) => leaving.get(it)?.map(([, to]) => to) ?? [])) {
+      const view = objects.get(reader);
+      if (view?.health.label === "current")
+        view.health = { ...health, label: `source ${health.label}` };
+    }
+  }
+}
+
 async function readCatalog(client: Client, signal: AbortSignal): Promise<Catalog> {
   const [
     listed = [],
@@ -127,7 +144,8 @@ async function readCatalog(client: Client, signal: AbortSignal): Promise<Catalog
   );
   const [connectorsByName, failuresByName] = [grouped(connectors, keyOf), grouped(failures, keyOf)];
   const objects = new Map<number, CatalogObject>();
-  for (const row of listed) {
+  const qualified = ({ schema = "", name = "" }: Fields): string => `${schema} ${name}`;
+  for (const row of listed.sort((a, b) => NAME_ORDER.compare(qualified(a), qualified(b)))) {
     const { schema = "", name = "", sql_name: sqlName = "", type = "", owner = "", cluster } = row;
     const [dataflow] =
       cluster === undefined ? [] : (dataflowsByName.get(keyOf(row)) ?? []).map(dataflowOf);
@@ -152,10 +170,10 @@ async function readCatalog(client: Client, signal: AbortSignal): Promise<Catalog
       health,
     });
   }
-  return {
-    objects,
-    edges: dependencies.map(({ id, depends_on }) => [Number(depends_on), Number(id)]),
-  };
+  const edges = dependencies.map(({ id, depends_on }): Edge => [Number(depends_on), Number(id)]);
+  const catalog = { objects, edges };
+  passOnTroubleOfSources(catalog);
+  return catalog;
 }
 
 export function watchCatalog(

@@ -87,7 +87,11 @@ export class Detail {
         health.label && badge(health.tone, health.label),
         query,
       ),
-      h("p", { class: "note" }, [capitalized(type), ...(state ?? [])].join(" · ")),
+      h(
+        "p",
+        { class: "note" },
+        [capitalized(type), ...(state ?? [])].map((it) => it.replaceAll(" ", "\u00a0")).join(" · "),
+      ),
       h(
         "div",
         {},

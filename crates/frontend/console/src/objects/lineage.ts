@@ -55,7 +55,9 @@ export class Lineage {
     ]);
     const isAlone = ({ id }: CatalogObject): number =>
       Number(!leaving.has(id) && !entering.has(id));
-    const objects = all.filter(({ id }) => shown.has(id)).sort((a, b) => isAlone(a) - isAlone(b));
+    // What needs attention comes first, and what stands alone last.
+    const rank = (it: CatalogObject): number => (needsAttention(it) ? -1 : isAlone(it));
+    const objects = all.filter(({ id }) => shown.has(id)).sort((a, b) => rank(a) - rank(b));
     const marked = new Set(chosen);
     this.graph.update(
       new Map(objects.map((it) => [it.id, node(it, marked.has(it))])),
@@ -76,15 +78,11 @@ export function lineageScreen(client: Client, signal: AbortSignal): HTMLElement 
     );
     const shown = lineage.update(catalog, isNarrowed ? chosen : undefined);
     patch(count, counted(shown, "object"));
-    patch(
-      remarks,
-      shown === 0 &&
-        note(
-          isNarrowed
-            ? "No object matches."
-            : "Sources, tables, views and sinks appear here, joined by what reads what.",
-        ),
-    );
+    const advice = isNarrowed
+      ? "No object matches."
+      : "Sources, tables, views and sinks appear here, each joined to what reads it.";
+    patch(remarks, shown === 0 && h("div", { class: "welcome" }, note(advice)));
+    lineage.element.style.visibility = shown === 0 ? "hidden" : "";
   };
   const search = h("input", {
     type: "search",

@@ -89,9 +89,7 @@ export function planTab({ client, signal, object }: TabContext): Tab {
       edges,
     );
     return [
-      note(
-        "Rows flow upwards. Each operator shows the rows that it yields, its memory, and its time since the server started; its bar compares that time.",
-      ),
+      note("Rows flow upwards. Each operator shows its rows, its memory and its time so far."),
     ];
   });
   return { element: h("div", { class: "plan" }, summary, graph.element) };

@@ -1,10 +1,10 @@
 // The objects by schema and kind, with a search. The arrow keys move through it.
 
-import { h, patch } from "../ui/dom";
+import { type Child, h, patch } from "../ui/dom";
 import { capitalized, plural, whole } from "../ui/format";
 import { grouped } from "../ui/layout";
 import { note } from "../ui/parts";
-import { type CatalogObject, linkTo } from "./catalog";
+import { type CatalogObject, type Health, linkTo, needsAttention } from "./catalog";
 
 const FIRST_KINDS = ["source", "table", "view", "materialized view", "sink"];
 /** With more objects, the groups begin closed. */
@@ -12,6 +12,13 @@ const MAX_UNFOLDED = 60;
 
 function rank(kind: string): number {
   return FIRST_KINDS.includes(kind) ? FIRST_KINDS.indexOf(kind) : FIRST_KINDS.length;
+}
+
+function dot(health: Health | undefined): Child {
+  return (
+    health?.label &&
+    h("i", { class: `dot ${health.tone}`, role: "img", "aria-label": health.label })
+  );
 }
 
 export function matches({ schema, name }: CatalogObject, search: string): boolean {
@@ -92,6 +99,7 @@ export class Tree {
       "button",
       { type: "button", tabindex: path.length === 1 ? 0 : -1, "aria-expanded": isOpen, onclick },
       h("span", {}, title),
+      !isOpen && dot(members.find(needsAttention)?.health),
       h("small", {}, whole(members.length)),
     );
     return h("div", { class: "branch", "data-key": key }, head, ...(isOpen ? children() : []));
@@ -105,13 +113,7 @@ export class Tree {
       tabindex: -1,
       "aria-current": id === this.selected ? "page" : undefined,
     };
-    return h(
-      "a",
-      attributes,
-      h("span", {}, name),
-      health.label &&
-        h("i", { class: `dot ${health.tone}`, role: "img", "aria-label": health.label }),
-    );
+    return h("a", attributes, h("span", {}, name), dot(health));
   }
 
   private press(event: KeyboardEvent): void {

@@ -99,7 +99,11 @@ export class Client {
           const event = JSON.parse(line) as ServerEvent;
           failure ??= event.error;
           if (event.done && failure) throw new SqlError(failure);
-          if (event.done) return void (await reader?.read().catch(() => undefined));
+          if (event.done) {
+            // Read to its end, a response leaves its connection open for the next.
+            await reader?.read().catch(() => undefined);
+            return;
+          }
           take(event);
         }
       }

@@ -38,6 +38,18 @@ export function poll(
   })();
 }
 
+/** Tries until it succeeds. For comforts, whose absence needs no message. */
+export async function persist(signal: AbortSignal, attempt: () => Promise<void>): Promise<void> {
+  for (let pause = 1000; !signal.aborted; pause = Math.min(2 * pause, 30_000)) {
+    try {
+      await attempt();
+      return;
+    } catch {
+      await sleep(pause, signal);
+    }
+  }
+}
+
 /** Work of which only the latest goes on. */
 export class Latest {
   private controller = new AbortController();

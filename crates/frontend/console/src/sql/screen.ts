@@ -1,8 +1,8 @@
 // The SQL screen: an editor, and below it what its statements gave.
 
 import { LiveResult } from "../results/live";
-import { type Client, type Fields, SqlError } from "../server/client";
-import { Latest } from "../server/poll";
+import { type Client, SqlError } from "../server/client";
+import { Latest, persist } from "../server/poll";
 import { type Child, h, show } from "../ui/dom";
 import { button, errorBox, note } from "../ui/parts";
 import { Completer } from "./completion";
@@ -16,6 +16,8 @@ import { type Span, statementsOf } from "./tokens";
 const SUBSCRIBABLE = ["select", "with", "values", "table", "("];
 const REPEATABLE = [...SUBSCRIBABLE, "show", "explain"];
 const DEFINING = ["create", "alter", "drop", "do", "call"];
+/** Other clients create objects too. */
+const NAMES_LAST_MS = 30_000;
 const COMMAND_KEY = navigator.userAgent.includes("Mac") ? "⌘" : "Ctrl";
 
 export class SqlScreen {
@@ -33,6 +35,8 @@ export class SqlScreen {
   private readonly results = h("div", { class: "results" });
   readonly element: HTMLElement;
   private readonly following: Latest;
+  private readonly learning: Latest;
+  private learnedAt = 0;
   private run: Run | undefined;
   /** The last statements that ended in a query, which the switch makes live. */
   private lastQuery: Span | undefined;
@@ -42,10 +46,13 @@ export class SqlScreen {
     private readonly client: Client,
     private readonly signal: AbortSignal,
   ) {
-    this.following = new Latest(signal);
+    [this.following, this.learning] = [new Latest(signal), new Latest(signal)];
     this.history = new History(client.login.user);
     this.editor = new Editor(this.completer, (text) => (this.history.draft = text));
     this.editor.text = this.history.draft;
+    this.editor.element.addEventListener("keydown", () => {
+      if (performance.now() - this.learnedAt > NAMES_LAST_MS) this.learnNames();
+    });
     this.cancelButton.disabled = true;
     const toolbar = h(
       "div",
@@ -82,21 +89,22 @@ export class SqlScreen {
   enter(): void {
     this.learnNames();
     if (this.hasOutput) return;
-    const welcome = ([rows]: Fields[][]): void => {
+    void persist(this.signal, async () => {
+      const [objects] = await this.client.read(
+        "SELECT id FROM freshet_catalog.objects LIMIT 1",
+        this.signal,
+      );
       if (this.hasOutput) return;
-      const advice = h(
-        "div",
-        { class: "welcome" },
-        note("Run a query to see its rows here. Switch on Live, and they change as the data does."),
+      const advice = note(
+        "Run a query to see its rows here. Switch on Live, and they change as the data does.",
       );
       show(
         this.results,
-        rows?.[0]?.objects === "0" ? demoOffer(() => void this.startDemo()) : advice,
+        objects?.length === 0
+          ? demoOffer(() => void this.startDemo())
+          : h("div", { class: "welcome" }, advice),
       );
-    };
-    this.client
-      .read("SELECT count(*) AS objects FROM freshet_catalog.objects", this.signal)
-      .then(welcome, () => welcome([]));
+    });
   }
 
   edit(sql: string): void {
@@ -108,9 +116,10 @@ export class SqlScreen {
     this.editor.focus();
   }
 
-  /** If that fails, completion goes on with the names that it has. */
   private learnNames(): void {
-    this.completer.load(this.client, this.signal).catch(() => undefined);
+    const signal = this.learning.begin();
+    this.learnedAt = performance.now();
+    void persist(signal, () => this.completer.load(this.client, signal));
   }
 
   private async startDemo(): Promise<void> {
@@ -130,7 +139,10 @@ export class SqlScreen {
     const endsInQuery = REPEATABLE.includes(last.firstWord);
     if (endsInQuery) this.lastQuery = span;
     show(this.messages);
-    if (!endsInQuery || !this.liveSwitch.checked) return void (await this.execute(span));
+    if (!endsInQuery || !this.liveSwitch.checked) {
+      await this.execute(span);
+      return;
+    }
     const earlier = { text: span.text.slice(0, last.start - span.start), start: span.start };
     if (statements.length === 1 || (await this.execute(earlier))) this.follow(span);
   }

@@ -16,13 +16,14 @@ type Position = [x: number, y: number];
 const LAYER_GAP = { right: 44, down: 22 };
 const NODE_GAP = 12;
 const PART_GAP = 24;
-const ZOOM = { least: 0.25, most: 1.5, step: 1.25 };
+const ZOOM = { least: 0.25, readable: 0.75, most: 1.5, step: 1.25 };
 
 export class Graph {
   private readonly canvas = h("div", { class: "canvas" });
   private readonly frame: HTMLElement;
   readonly element: HTMLElement;
   private zoom = 1;
+  private isFitted = false;
 
   constructor(private readonly style: GraphStyle) {
     this.frame = h(
@@ -70,6 +71,14 @@ export class Graph {
       svg("svg", { ...size, "aria-hidden": true }, svg("path", { d: lines.join("") })),
       ...nodes.values(),
     );
+    if (!this.isFitted && room > 0 && right > 0) this.fit(room / right);
+  }
+
+  /** Once, so that a refresh leaves the user's own view alone. */
+  private fit(factor: number): void {
+    this.isFitted = true;
+    this.scale(Math.min(Math.max(factor, ZOOM.readable), 1));
+    this.canvas.querySelector(".chosen")?.scrollIntoView({ block: "nearest", inline: "center" });
   }
 
   private scale(factor: number): void {

@@ -20,7 +20,8 @@ const MARGIN = { left: 60, right: 10, top: 8, bottom: 22 };
 
 /** Round values that enclose a range and zero. */
 function ticks(low: number, high: number): number[] {
-  const rough = (high - low || 1) / 3;
+  if (low === high) return [0, 1];
+  const rough = (high - low) / 3;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = ([1, 2, 5].find((it) => it * power >= rough) ?? 10) * power;
   const first = Math.floor(low / step);
