@@ -5,7 +5,8 @@ import { h, oncePerFrame, patch, show } from "../ui/dom";
 import { short, whole } from "../ui/format";
 import { LineChart, type Point } from "../ui/line_chart";
 import { note } from "../ui/parts";
-import { isNumeric, isTime, parseTime, type Rows } from "./rows";
+import type { Rows } from "./rows";
+import { isNumeric, isTime, parseTime } from "./values";
 
 const MAX_BARS = 50;
 

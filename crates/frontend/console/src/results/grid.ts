@@ -3,7 +3,8 @@
 import type { Cell } from "../server/client";
 import { h, oncePerFrame, show } from "../ui/dom";
 import { openDialog } from "../ui/parts";
-import { FAREWELL_MS, isNumeric, type Row, type Rows } from "./rows";
+import { FAREWELL_MS, type Row, type Rows } from "./rows";
+import { isNumeric } from "./values";
 
 /** As `.grid [role="row"]` has it. */
 const ROW_HEIGHT = 28;
@@ -78,7 +79,10 @@ export class Grid {
           (this.widths[column] = Math.max(this.widths[column] ?? 0, cell?.length ?? 0)),
       );
     }
-    const widths = this.widths.map((width) => `calc(${Math.min(width, WIDTH.most)}ch + 26px)`);
+    // The last column pushes no other out of sight, as with the lines of a plan.
+    const most = (column: number): number =>
+      column === this.widths.length - 1 ? SHOWN_CHARACTERS : WIDTH.most;
+    const widths = this.widths.map((width, at) => `calc(${Math.min(width, most(at))}ch + 26px)`);
     this.element.style.setProperty("--columns", widths.join(" "));
     this.element.setAttribute("aria-rowcount", String(rows.length + 1));
     this.body.style.paddingTop = `${first * ROW_HEIGHT}px`;
@@ -110,7 +114,7 @@ export class Grid {
           onpointerdown: () => this.activate(row, column),
           ondblclick: () => this.open(),
         },
-        cell?.slice(0, SHOWN_CHARACTERS) ?? "NULL",
+        cell?.slice(0, 2 * SHOWN_CHARACTERS).replaceAll("\n", "↵") ?? "NULL",
       );
     };
     // Each drawing makes new elements, whose animations must go on where the old ones were.

@@ -4,7 +4,8 @@ import { type Cell, type Client, type Column, ServerAway, SqlError } from "../se
 import { pauseAfter, sleep } from "../server/poll";
 import { badge } from "../ui/parts";
 import { ResultPanel } from "./panel";
-import { type Change, checkRoom, Rows, sizeOf, type SortKey } from "./rows";
+import { type Change, checkRoom, Rows, sizeOf } from "./rows";
+import type { SortKey } from "./values";
 
 export interface LiveQuery {
   /** A `SUBSCRIBE` with `PROGRESS`. */

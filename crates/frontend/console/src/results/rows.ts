@@ -2,17 +2,12 @@
 
 import type { Cell, Column } from "../server/client";
 import { whole } from "../ui/format";
+import { type RowOrder, rowOrder, type SortKey } from "./values";
 
 export interface Row {
   cells: Cell[];
   /** What last happened to it in a live result. */
   change?: { kind: "added" | "changed" | "removed"; at: number; before?: Cell[] };
-}
-
-export interface SortKey {
-  column: number;
-  descending: boolean;
-  nullsFirst: boolean;
 }
 
 export type Change = [cells: Cell[], copies: number];
@@ -24,44 +19,7 @@ const MAX_CHARACTERS = 200_000_000;
 export const FAREWELL_MS = 700;
 /** More would crowd out the rows that are there. */
 const MAX_LEAVING = 20;
-
-export function isNumeric({ type }: Column): boolean {
-  return /^(smallint|integer|bigint|real|double precision|numeric(\(.*\))?|oid)$/.test(type);
-}
-
-export function isTime({ type }: Column): boolean {
-  return /^(date|timestamp.*zone)$/.test(type);
-}
-
-/** Milliseconds since 1970. A time without a zone counts as UTC. */
-export function parseTime(text: string): number {
-  const iso = text.replace(" ", "T").replace(/(T.*[+-]\d\d)$/, "$1:00");
-  return Date.parse(/T[\d:.]*$/.test(iso) ? `${iso}Z` : iso);
-}
-
-/** Seconds, of an interval in PostgreSQL's default style. */
-function parseInterval(text: string): number {
-  const days: Partial<Record<string, number>> = { year: 360, mon: 30, day: 1 };
-  const parts = [...text.matchAll(/(-?\d+) (year|mon|day)/g)];
-  const [, sign, hours = 0, minutes = 0, seconds = 0] = /(-?)(\d+):(\d+):([\d.]+)/.exec(text) ?? [];
-  const clock = Number(hours) * 3600 + Number(minutes) * 60 + Number(seconds);
-  return parts.reduce(
-    (sum, [, count, unit = ""]) => sum + Number(count) * (days[unit] ?? 0) * 86_400,
-    sign ? -clock : clock,
-  );
-}
-
-function comparison(column: Column): (a: string, b: string) => number {
-  const byText = (a: string, b: string): number => (a < b ? -1 : Number(a > b));
-  if (column.type === "interval")
-    return (a, b) => parseInterval(a) - parseInterval(b) || byText(a, b);
-  // Numbers that a double cannot tell apart differ in their last digits.
-  if (isNumeric(column))
-    return (a, b) =>
-      Number(a) - Number(b) ||
-      (a.startsWith("-") && b.startsWith("-") ? byText(b, a) : byText(a, b));
-  return byText;
-}
+const MAX_INSERTED = 200;
 
 export function checkRoom(rows: number, characters: number): void {
   if (rows > MAX_ROWS || characters > MAX_CHARACTERS) {
@@ -79,6 +37,9 @@ export class Rows {
   /** Those of a live result, by their cells as JSON. */
   private readonly byValue = new Map<string, Row[]>();
   private order: SortKey[] = [];
+  private compare: RowOrder = () => 0;
+  /** A few are put in their places one by one, which is far quicker than sorting all. */
+  private misplaced: Set<Row> | "all" = new Set();
   private isTidy = true;
   private characters = 0;
   private hasContents = false;
@@ -91,7 +52,8 @@ export class Rows {
   }
 
   sortBy(order: SortKey[]): void {
-    [this.order, this.isTidy] = [order, false];
+    [this.order, this.compare] = [order, rowOrder(order, this.columns)];
+    this.misplace("all");
   }
 
   append(cells: Cell[]): Row {
@@ -100,7 +62,7 @@ export class Rows {
     this.rows.push(row);
     this.count += 1;
     this.characters += sizeOf(cells);
-    this.isTidy &&= this.order.length === 0;
+    this.misplace(row);
     return row;
   }
 
@@ -140,25 +102,19 @@ export class Rows {
       place: places.get(JSON.stringify(row.cells)) ?? old - 0.5,
     }));
     this.rows = placed.sort((a, b) => a.place - b.place).map(({ row }) => row);
-    this.isTidy = false;
+    this.misplace("all");
   }
 
   /** In order, with those that are just leaving. */
   shown(): readonly Row[] {
     if (this.isTidy) return this.rows;
     const since = performance.now() - FAREWELL_MS;
-    this.rows = this.rows.filter(({ change }) => change?.kind !== "removed" || change.at > since);
-    this.isTidy = this.rows.length === this.count;
-    // The sort is stable, so the first key goes last.
-    for (const { column, descending, nullsFirst } of this.order.toReversed()) {
-      const compare = comparison(this.columns[column] ?? { name: "", type: "" });
-      this.rows.sort((left, right) => {
-        const [a = null, b = null] = [left.cells[column], right.cells[column]];
-        if (a === null || b === null)
-          return (Number(a === null) - Number(b === null)) * (nullsFirst ? -1 : 1);
-        return descending ? compare(b, a) : compare(a, b);
-      });
-    }
+    const lifted = this.misplaced === "all" ? undefined : this.misplaced;
+    const isGone = ({ change }: Row): boolean => change?.kind === "removed" && change.at <= since;
+    this.rows = this.rows.filter((row) => !isGone(row) && !lifted?.has(row));
+    if (this.misplaced === "all") this.rows.sort((a, b) => this.compare(a.cells, b.cells));
+    else for (const row of this.misplaced) if (row.change?.kind !== "removed") this.insert(row);
+    [this.misplaced, this.isTidy] = [new Set(), this.rows.length === this.count];
     return this.rows;
   }
 
@@ -166,6 +122,24 @@ export class Rows {
     return this.shown()
       .filter((row) => row.change?.kind !== "removed")
       .map((row) => row.cells);
+  }
+
+  private misplace(row: Row | "all"): void {
+    if (this.order.length === 0) return;
+    this.isTidy = false;
+    if (row === "all" || this.misplaced === "all" || this.misplaced.add(row).size > MAX_INSERTED)
+      this.misplaced = "all";
+  }
+
+  /** After all rows that are equal to it. */
+  private insert(row: Row): void {
+    let [low, high] = [0, this.rows.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (this.compare(this.rows[middle]?.cells ?? [], row.cells) <= 0) low = middle + 1;
+      else high = middle;
+    }
+    this.rows.splice(low, 0, row);
   }
 
   private land(leaving: Row[], coming: Cell[][]): void {
@@ -183,6 +157,7 @@ export class Rows {
       const old = successors.get(index);
       const row = old ?? this.append(cells);
       if (old) this.characters += sizeOf(cells);
+      if (old && this.compare(old.cells, cells) !== 0) this.misplace(old);
       row.change = old ? { kind: "changed", at, before: old.cells } : { kind: "added", at };
       row.cells = cells;
       const key = JSON.stringify(cells);

@@ -1,6 +1,6 @@
 // Reads a query's ORDER BY, since the rows of a subscription must be sorted here.
 
-import type { SortKey } from "../results/rows";
+import type { SortKey } from "../results/values";
 import type { Column } from "../server/client";
 import { outermost, significant, spelling, split, type Token } from "./tokens";
 

@@ -152,6 +152,7 @@ export class SqlScreen {
     const run = new Run(this.client, this.signal, () => {
       this.following.stop();
       show(this.results, ...run.panels.map((panel) => panel.element));
+      this.results.scrollTop = this.results.scrollHeight;
     });
     if (!this.liveSwitch.checked || !this.hasOutput) show(this.results);
     const waiting = h("p", { class: "note waiting" }, "Running…");
