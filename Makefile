@@ -4,7 +4,7 @@ CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
 RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
-.PHONY: build run console dist test lint corpus bench dbsp soak setup setup-build
+.PHONY: build run console dist test lint applications corpus bench dbsp soak setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -15,6 +15,9 @@ run: setup-build
 
 console: setup
 	scripts/console build
+
+example-%: build
+	python3 examples/run.py $*
 
 dist:
 	scripts/dist
@@ -30,9 +33,14 @@ lint: setup
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	$(RUFF) format --check --config tests/clients/ruff.toml
 	$(RUFF) check --config tests/clients/ruff.toml
+	tests/clients/.venv/bin/mypy --strict --cache-dir /dev/null examples
 	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
 	scripts/console check
 	cd tests/clients && rubocop --cache false --config rubocop.yml ruby
+
+applications: setup build
+	FRESHET_BIN=$${CARGO_TARGET_DIR:-target}/release/freshet $(CARGO) test --workspace --locked --test e2e -- \
+		--include-ignored --nocapture applications:: clients::
 
 corpus: setup build
 	$(HARNESS) corpus $(ARGS)

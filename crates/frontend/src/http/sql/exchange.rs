@@ -152,7 +152,9 @@ impl Client for Exchange {
                 self.push(Event::copy_columns(format));
             }
             Response::CopyData(data) => self.push(Event::copy_row(self.copy_format, data)),
-            Response::Setting { .. }
+            // It has no `charset`, since JSON is always UTF-8.
+            Response::ConvertedRow(_)
+            | Response::Setting { .. }
             | Response::Parsed
             | Response::Bound
             | Response::Closed
