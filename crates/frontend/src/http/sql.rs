@@ -158,7 +158,9 @@ fn start_session(
         let outcome =
             Statement::parse(body).and_then(|Statement { requests, database, settings }| {
                 let Caller { user, role, peer } = caller;
-                let login = Login { user, role, peer, database, settings, process_id };
+                let max_connections = registration.registry.max_sessions;
+                let login =
+                    Login { user, role, peer, database, settings, process_id, max_connections };
                 exchange.requests = requests.into();
                 freshet_session::serve(&coordinator, login, interrupt, &mut exchange)
             });
