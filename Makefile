@@ -4,7 +4,7 @@ CARGO ?= cargo
 HARNESS = $(CARGO) run --release --locked --quiet -p freshet-tests --
 RUFF = RUFF_NO_CACHE=true tests/clients/.venv/bin/ruff
 
-.PHONY: build run dist test lint applications corpus bench dbsp soak setup setup-build
+.PHONY: build run console dist test lint applications corpus bench dbsp soak setup setup-build
 .NOTPARALLEL:
 
 build: setup-build
@@ -12,6 +12,9 @@ build: setup-build
 
 run: setup-build
 	$(CARGO) run --release --locked -- serve $(ARGS)
+
+console: setup
+	scripts/console build
 
 example-%: build
 	python3 examples/run.py $*
@@ -32,6 +35,7 @@ lint: setup
 	$(RUFF) check --config tests/clients/ruff.toml
 	tests/clients/.venv/bin/mypy --strict --cache-dir /dev/null examples
 	cd tests/clients && node_modules/.bin/eslint --max-warnings 0
+	scripts/console check
 	cd tests/clients && rubocop --cache false --config rubocop.yml ruby
 
 applications: setup build

@@ -10,6 +10,7 @@ mod clusters;
 mod collations;
 mod concurrency;
 mod connections;
+mod console;
 mod conversations;
 mod cursors;
 mod databases;

@@ -19,6 +19,6 @@ mod tls;
 mod transcode;
 
 pub use authenticate::Gate;
-pub use http::ShapeRoute;
+pub use http::{ShapeRoute, SqlRoute};
 pub use server::{Server, listen};
 pub use tls::Tls;

@@ -30,6 +30,11 @@ pub trait Client {
 
     fn flush(&mut self) -> Result<()>;
 
+    /// Whether what is flushed reaches the client before the statement ends, as a subscription needs.
+    fn can_stream(&self) -> bool {
+        true
+    }
+
     /// Converts all further text to and from this encoding, if it carries bytes.
     fn set_charset(&mut self, _: Option<&Arc<Charset>>) {}
 
