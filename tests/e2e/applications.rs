@@ -103,7 +103,7 @@ fn all_of_postgresqls_regression_files_agree() {
         .unwrap()
         .map(|it| it.unwrap().path());
     let mut runner = server.endpoint().client_command(path(".venv/bin/python"));
-    runner.arg(settings::shared("tools/regress.py").unwrap()).args(["--at-least", "88"]);
+    runner.arg(settings::shared("tools/regress.py").unwrap()).args(["--at-least", "89"]);
     runner.args(
         [server.endpoint(), postgres.endpoint()]
             .map(|it| format!("postgresql://freshet@{}/freshet", it.address)),
@@ -143,13 +143,8 @@ fn pgbouncer_serves_a_live_view_in_transaction_mode() {
     let _bouncer = Bouncer(
         command.arg(folder.path().join("pgbouncer.ini")).stderr(Stdio::null()).spawn().unwrap(),
     );
-    let connect = || {
-        Endpoint { address, ..server.endpoint() }
-            .config()
-            .user("clerk")
-            .password("sesame")
-            .connect(postgres::NoTls)
-    };
+    let connect =
+        || Endpoint { address }.config().user("clerk").password("sesame").connect(postgres::NoTls);
     freshet_tests::eventually(|| connect().ok());
     std::thread::scope(|scope| {
         for mut client in [(); 6].map(|()| connect().unwrap()) {

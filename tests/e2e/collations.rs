@@ -5,7 +5,7 @@ use freshet_tests::{Endpoint, Postgres, Server, Sql, settings};
 use crate::dumps::{run, statements};
 
 const PEOPLE: &str = r#"
-    CREATE EXTENSION btree_gist;
+    CREATE EXTENSION btree_gist WITH SCHEMA pg_catalog;
     CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
     CREATE TABLE people (email text COLLATE caseless PRIMARY KEY, name text COLLATE "sv-x-icu", town text, stay int4range,
         EXCLUDE USING gist (town WITH =, stay WITH &&) WHERE (town <> ''));

@@ -63,8 +63,8 @@ fn a_failed_login_closes_the_connection() {
         (&[("user", "other"), ("database", "freshet")], "28000"),
         (&[user, ("database", "other")], "3D000"),
         (&[user, ("missing", "1")], "42704"),
-        (&[user, ("DateStyle", "German")], "0A000"),
-        (&[user, ("client_encoding", "LATIN1")], "0A000"),
+        (&[user, ("DateStyle", "Martian")], "22023"),
+        (&[user, ("client_encoding", "SJIS")], "0A000"),
         (&[user, ("options", "-x")], "42601"),
     ] {
         // This returns only at `Ready` or at the end of the connection.

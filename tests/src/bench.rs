@@ -15,6 +15,7 @@ mod limits;
 mod nexmark;
 mod pgbench;
 mod program;
+mod publisher;
 mod replication;
 mod report;
 mod resources;
@@ -27,6 +28,7 @@ mod shop;
 mod state;
 mod statements;
 mod tpch;
+mod webhook;
 
 use std::time::{Duration, Instant};
 
@@ -57,6 +59,8 @@ const WORKLOADS: &[Workload] = &[
     Workload { name: "copy", parts: Vec::new, run: copy::run },
     Workload { name: "files", parts: Vec::new, run: files::run },
     Workload { name: "replication", parts: Vec::new, run: replication::run },
+    Workload { name: "publisher", parts: Vec::new, run: publisher::run },
+    Workload { name: "webhook", parts: Vec::new, run: webhook::run },
     Workload { name: "shapes", parts: Vec::new, run: shapes::run },
     Workload { name: "closure", parts: Vec::new, run: closure::run },
     Workload { name: "scaling", parts: scaling::parts, run: scaling::run },

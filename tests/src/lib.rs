@@ -36,7 +36,7 @@ pub use follower::Follower;
 pub use minio::Minio;
 pub use peer::Postgres;
 pub use process::Process;
-pub use replication::{Replication, source_sql};
+pub use replication::{Replication, link_to, source_sql};
 pub use server::Server;
 pub use shape::{Http, Reply, Shape};
 pub use stage::Staged;
@@ -46,10 +46,12 @@ pub use worker::Worker;
 
 /// Asks until there is an answer. The end of the server's lifetime ends a wait in vain.
 pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    let deadline = std::time::Instant::now() + 2 * settings::test_timeout();
     loop {
         if let Some(answer) = ask() {
             return answer;
         }
+        assert!(std::time::Instant::now() < deadline, "it has not happened");
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }

@@ -20,6 +20,11 @@ pub fn source_sql(upstream: Endpoint) -> String {
     )
 }
 
+/// What follows `CONNECTION` in a PostgreSQL's subscription.
+pub fn link_to(publisher: Endpoint) -> String {
+    format!("'host=127.0.0.1 port={} user=freshet dbname=freshet'", publisher.address.port())
+}
+
 impl Replication {
     pub const SETTINGS: [&str; 3] = ["fsync=off", "jit=off", "wal_level=logical"];
 

@@ -50,6 +50,21 @@ impl Http {
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
 
+    /// Returns the status.
+    pub fn post(
+        &self,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<u16, ureq::Error> {
+        let request = self.agent.post(format!("http://{}{path}", self.address));
+        let mut response = headers
+            .iter()
+            .fold(request, |it, (name, value)| it.header(*name, *value))
+            .send(body)?;
+        response.body_mut().read_to_vec().map(|_| response.status().as_u16())
+    }
+
     #[track_caller]
     pub fn get(&self, path: &str, query: &[(&str, &str)]) -> Reply {
         self.try_get(path, query, &[]).expect("the server answers")

@@ -29,6 +29,7 @@ fn samples(ty: &Type) -> &'static [&'static str] {
         Type::Uuid => &["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"; 2],
         Type::Inet | Type::Cidr => &["10.0.0.0/8", "10.1.2.3", "::1"],
         Type::MacAddr | Type::MacAddr8 => &["08002b010203", "ffffffffffff"],
+        Type::Lsn => &["0/1", "FFFFFFFF/0"],
         Type::Bit | Type::VarBit => &["101", "010", ""],
         Type::TimeTz => &["12:00+01", "11:00+00"],
         Type::JsonPath => &["$[0]", "strict $.a"],

@@ -51,12 +51,15 @@ pub use self::expression::standalone::{Assigned, RowScope};
 pub use self::names::registry::split_names;
 pub use self::names::{Resolver, spelling};
 pub use self::naming::Naming;
-pub use self::policy::{rule_condition, trigger_condition};
+pub use self::policy::{row_condition, rule_condition, trigger_condition};
 pub use self::provenance::Provenance;
 pub use self::routine::fit::{Fit, fit_columns};
 pub use self::routine::inline::Inlining;
 pub use self::scope::clause::Clause;
-pub use self::shape::{BoundShape, ShapeText, bind_shape};
+pub use self::shape::{
+    BoundShape, ShapeText, SubsetText, bind_published, bind_shape, bind_subset, key_of,
+    replica_identity,
+};
 pub use self::statement::{Described, bind, bind_naming, computed, explained, plain_columns};
 pub use self::typing::{Typing, apply, type_of_number};
 pub use self::variables::{Precedence, Variable, Variables, bind_expression};
@@ -65,7 +68,7 @@ pub use self::view::updatable::{Updatable, updatable};
 pub use self::view::{
     Maintained, bind_definition, bind_maintained, definition_columns, find_mentions, system_view,
 };
-pub use crate::shape::{SubsetText, bind_subset};
+
 pub use crate::view::definition_origins;
 
 /// The state of binding one statement.
@@ -125,6 +128,16 @@ impl<'a> Binder<'a> {
     }
 
     /// The types of the parameters, and what was read of the catalog. Checks the privileges.
+    /// Lets what `bind` binds have parameters, and returns their types.
+    pub fn with_parameters<T>(
+        &mut self,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, Vec<Type>)> {
+        let outer = self.parameters.types.replace(Vec::new());
+        let bound = bind(self)?;
+        Ok((bound, std::mem::replace(&mut self.parameters.types, outer).unwrap_or_default()))
+    }
+
     pub fn finish(self) -> Result<(Vec<Type>, CatalogReads)> {
         self.names.needs.check(&self.names.authority)?;
         self.names.inlined_needs.check(&self.names.authority)?;

@@ -35,15 +35,19 @@ fn select_of(query: &Query) -> Result<(&[FromItem], &Expr)> {
 /// The `WHEN` of a trigger, over the stored columns of the old row and then of the new one.
 pub fn trigger_condition(catalog: &Catalog, definition: &Definition) -> Result<Scalar> {
     if definition.bound.get().is_none() {
-        let (binder, query) =
-            (&mut stored_binder(catalog, definition)?, parse_query(&definition.sql)?);
-        let (_, condition) = binder.stored_condition(&query, None)?;
+        let condition = row_condition(catalog, definition)?;
         definition.bound.get_or_init(|| Arc::new(Relation::unit().filter([condition])));
     }
     match definition.bound.get().map(|it| &**it) {
         Some(Relation::Filter { predicates, .. }) => Ok(predicates[0].clone()),
         _ => Err(Error::internal("a trigger has no condition")),
     }
+}
+
+/// That of a rule which can have no subquery.
+pub fn row_condition(catalog: &Catalog, definition: &Definition) -> Result<Scalar> {
+    let query = parse_query(&definition.sql)?;
+    Ok(stored_binder(catalog, definition)?.stored_condition(&query, None)?.1)
 }
 
 /// Binds the text of a new rule's condition. `from` is what it can read.

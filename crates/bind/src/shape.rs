@@ -1,5 +1,7 @@
 //! The part of a relation that an HTTP client asks to follow.
 
+use freshet_catalog::{Catalog, ReplicaIdentity};
+use freshet_repr::Error;
 use std::sync::Arc;
 
 use freshet_catalog::{Item, Object, Privileges};
@@ -84,11 +86,7 @@ pub fn bind_shape(text: &ShapeText, context: &BindContext<'_>) -> Result<BoundSh
     })?;
     binder.names.inlining = Inlining::Maintained;
     let mut rows = binder.close(rows.project(0..object.item.stored_columns().len()))?;
-    let mut is_maintainable = true;
-    rows.visit_functions(&mut |function| {
-        is_maintainable &= function.volatility().is_maintainable()
-    });
-    if !is_maintainable {
+    if !is_maintainable(&rows) {
         bail!(FEATURE_NOT_SUPPORTED, "the filter of a shape must depend on rows alone");
     }
     if row_filter(&rows).is_none() {
@@ -151,6 +149,60 @@ pub fn bind_subset(
     let mut subset = binder.close(subset.project(0..arity))?;
     subset.bind_parameters(&read_parameters(&text.parameters, &binder.finish()?.0, context)?);
     Ok(subset)
+}
+
+/// What policies ask of a row of a relation whose changes the session's role gets, in these columns.
+pub fn bind_published(
+    object: &Object,
+    columns: &[usize],
+    context: &BindContext<'_>,
+) -> Result<Scalar> {
+    let mut binder = Binder::new(context, Some(&[]));
+    binder.names.needs.add_at(Privileges::SELECT, object, columns.iter().copied());
+    binder.names.inlining = Inlining::Maintained;
+    let collection =
+        object.item.relation().ok_or_else(|| Error::internal("no relation is published"))?.0;
+    let rows =
+        binder.close(Relation::Get { collection, arity: object.item.stored_columns().len() })?;
+    binder.finish()?;
+    let Some(terms) = row_filter(&rows).filter(|_| is_maintainable(&rows)) else {
+        return Err(error!(
+            FEATURE_NOT_SUPPORTED,
+            "cannot publish \"{}\" under a policy that depends on more than the row", object.name
+        )
+        .with_hint("Publish a materialized view that has just the rows for this role."));
+    };
+    Ok(Scalar::conjunction(terms))
+}
+
+fn is_maintainable(rows: &Relation) -> bool {
+    let mut is_maintainable = true;
+    rows.visit_functions(&mut |function| {
+        is_maintainable &= function.volatility().is_maintainable()
+    });
+    is_maintainable
+}
+
+/// The columns that tell the rows of a table or materialized view apart.
+pub fn key_of(relation: &Object, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
+    if let Item::Table(table) = &relation.item {
+        return Ok(Some(catalog.primary_key(relation).unwrap_or_else(|| table.key_columns())));
+    }
+    let Some((collection, _)) = relation.item.relation() else { return Ok(None) };
+    Ok(crate::bind_definition(catalog, collection)?.inferred_key())
+}
+
+/// The columns by which a subscriber finds a row of the relation, unless it takes them all.
+pub fn replica_identity(relation: &Object, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
+    let key = match relation.identity {
+        ReplicaIdentity::Default => key_of(relation, catalog)?,
+        ReplicaIdentity::Index(index) => {
+            catalog.get(index).and_then(|it| catalog.unique_columns(it))
+        }
+        ReplicaIdentity::Full | ReplicaIdentity::Nothing => None,
+    };
+    Ok(key
+        .filter(|key| !key.is_empty() && key.iter().all(|at| *at < relation.item.columns().len())))
 }
 
 fn parse_filter(text: Option<&str>) -> Result<Option<Expr>> {

@@ -78,7 +78,7 @@ impl Catalog {
     /// Whether a session of `database` sees the object. Databases and clusters are in none.
     pub fn is_in(&self, database: ObjectId, object: &Object) -> bool {
         let schema = match object.item {
-            Item::Schema | Item::Extension => Some(object),
+            Item::Schema | Item::Extension | Item::Publication(_) => Some(object),
             _ => self.schema_of(object).map(|schema| &**schema),
         };
         schema.is_some_and(|schema| schema.parent == Some(database) || is_shared(schema))

@@ -60,12 +60,12 @@ kinds! {
     Sink: "sink", "sinks", Namespace::Sink, None;
     Stage: "stage", "stages", Namespace::Stage, Some(Class::Stage);
     Extension: "extension", "extensions", Namespace::Extension, None;
+    Publication: "publication", "publications", Namespace::Publication, None;
     Domain: "domain", "domains", Namespace::Type, Some(Class::Type);
     Function: "function", "functions", Namespace::Routine, Some(Class::Function);
     Procedure: "procedure", "procedures", Namespace::Routine, Some(Class::Function);
     Aggregate: "aggregate", "aggregates", Namespace::Routine, Some(Class::Function);
     Routine: "routine", "routines", Namespace::Routine, Some(Class::Function);
-
     Collation: "collation", "collations", Namespace::Collation, None;
     Statistics: "statistics", "statistics objects", Namespace::Statistics, None;
     Trigger: "trigger", "triggers", Namespace::Trigger, None;
@@ -94,6 +94,7 @@ impl ObjectKind {
                 | ObjectKind::Cluster
                 | ObjectKind::Schema
                 | ObjectKind::Extension
+                | ObjectKind::Publication
                 | ObjectKind::Trigger
                 | ObjectKind::Policy
         )
@@ -134,6 +135,7 @@ pub enum Item {
     Statistics(crate::ExtendedStatistics),
     /// Its name says which. Its parent is a database.
     Extension,
+    Publication(crate::Publication),
     /// The one shard in which sources, sinks and loads keep their notes. Nobody can name it.
     Ledger(Durable),
     /// What `ALTER SYSTEM SET` gives each session.
@@ -149,9 +151,11 @@ pub enum Item {
     Type(Arc<UserType>),
     Domain(Box<Domain>),
     Routine(Box<Routine>),
-    /// This and the next are *rules*. Their parent is a relation.
+    /// This and the next three are *rules*. Their parent is a relation.
     Trigger(Box<Trigger>),
     Policy(Box<Policy>),
+    PublicationMember(Box<crate::PublicationMember>),
+    Webhook(Box<crate::Webhook>),
     System(SystemRelation),
 }
 
@@ -183,7 +187,13 @@ impl Item {
             Item::Routine(routine) => routine.object_kind(),
             Item::Trigger(_) => ObjectKind::Trigger,
             Item::Policy(_) => ObjectKind::Policy,
-            Item::Check(_) | Item::ForeignKey(_) | Item::Ledger(_) | Item::Configuration(_) => {
+            Item::Publication(_) => ObjectKind::Publication,
+            Item::Check(_)
+            | Item::ForeignKey(_)
+            | Item::Ledger(_)
+            | Item::Configuration(_)
+            | Item::PublicationMember(_)
+            | Item::Webhook(_) => {
                 return None;
             }
         })
@@ -194,6 +204,8 @@ impl Item {
         let other = match self {
             Item::Ledger(_) => "ledger",
             Item::Configuration(_) => "configuration",
+            Item::PublicationMember(_) => "publication member",
+            Item::Webhook(_) => "webhook",
             _ => "constraint",
         };
         self.origin()
@@ -206,12 +218,19 @@ impl Item {
         match self.object_kind() {
             Some(kind) => kind.namespace()(parent),
             None if matches!(self, Item::Ledger(_) | Item::Configuration(_)) => Namespace::Hidden,
+            None if let Item::PublicationMember(it) = self => {
+                Namespace::Member(it.publication, parent)
+            }
+            None if let Item::Webhook(_) = self => Namespace::Webhook(parent),
             None => Namespace::Constraint(parent),
         }
     }
 
     pub fn is_rule(&self) -> bool {
-        matches!(self, Item::Trigger(_) | Item::Policy(_))
+        matches!(
+            self,
+            Item::Trigger(_) | Item::Policy(_) | Item::PublicationMember(_) | Item::Webhook(_)
+        )
     }
 
     /// `None` for what has no privileges.
@@ -242,8 +261,13 @@ pub enum Namespace {
     /// This and the next within a relation.
     Trigger(ObjectId),
     Policy(ObjectId),
-    /// Within a database.
+    /// This and the next within a database.
     Extension(ObjectId),
+    Publication(ObjectId),
+    /// A table has one at most.
+    Webhook(ObjectId),
+    /// A publication and a relation, which it has once.
+    Member(ObjectId, ObjectId),
     Hidden,
     /// The checks and foreign keys of a table.
     Constraint(ObjectId),
@@ -282,6 +306,8 @@ impl Namespace {
             Namespace::Collation(_) => "collation",
             Namespace::Statistics(_) => "statistics object",
             Namespace::Extension(_) => "extension",
+            Namespace::Webhook(_) => "webhook",
+            Namespace::Publication(_) | Namespace::Member(..) => "publication",
         };
         error!(DUPLICATE_OBJECT, "{word} \"{name}\" already exists")
     }

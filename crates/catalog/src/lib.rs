@@ -19,6 +19,7 @@ mod object;
 mod operation;
 pub mod partition;
 mod policy;
+mod publication;
 mod reads;
 mod rights;
 mod role;
@@ -32,6 +33,7 @@ mod statistics;
 pub mod stored;
 mod trigger;
 mod user_type;
+mod webhook;
 
 pub use self::collation::{
     C_COLLATION, Collation, DEFAULT_COLLATION, builtin_collation, builtin_collations,
@@ -68,3 +70,10 @@ pub use sequence::{Counter, OwningColumn, Sequence};
 pub use snapshot::Catalog;
 pub use trigger::{Event, Firing, Moment, Trigger};
 pub use user_type::TypeReliance;
+
+pub use self::publication::{
+    AT_COMMIT, Publication, PublicationMember, Published, PublishedAction, PublishedSchema,
+    ReplicaIdentity,
+};
+
+pub use self::webhook::{BodyFormat, Webhook, WebhookSecret};

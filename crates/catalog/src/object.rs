@@ -34,6 +34,8 @@ pub struct Object {
     pub item: Item,
     /// Since when a source or sink is paused, as a `timestamptz`.
     pub paused_at: Option<i64>,
+    /// Of a table or materialized view.
+    pub identity: crate::ReplicaIdentity,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -246,9 +248,20 @@ pub struct Name(pub Namespace, pub String);
 
 impl Object {
     pub fn builtin(id: ObjectId, parent: Option<ObjectId>, name: &str, item: Item) -> Object {
-        let (create_sql, depends_on, comments, rights, paused_at) = Default::default();
+        let (create_sql, depends_on, comments, rights, paused_at, identity) = Default::default();
         let name = name.to_owned();
-        Object { id, parent, name, create_sql, depends_on, comments, rights, item, paused_at }
+        Object {
+            id,
+            parent,
+            name,
+            create_sql,
+            depends_on,
+            comments,
+            rights,
+            item,
+            paused_at,
+            identity,
+        }
     }
 
     pub fn full_name(&self) -> Name {
@@ -267,7 +280,11 @@ impl Object {
     /// The relations that a check, foreign key, rule or owned sequence is about.
     pub fn attached_to(&self) -> impl Iterator<Item = ObjectId> + use<> {
         let tables = match &self.item {
-            Item::Check(_) | Item::Trigger(_) | Item::Policy(_) => [self.parent, None],
+            Item::Check(_)
+            | Item::Trigger(_)
+            | Item::Policy(_)
+            | Item::PublicationMember(_)
+            | Item::Webhook(_) => [self.parent, None],
             Item::ForeignKey(key) => [self.parent, Some(key.referenced_table)],
             Item::Sequence(sequence) => [sequence.owner.map(|owner| owner.table), None],
             Item::Statistics(statistics) => [Some(statistics.table), None],
@@ -338,6 +355,7 @@ impl Item {
         let all = match self {
             Item::Trigger(trigger) => [trigger.condition.as_ref(), None],
             Item::Policy(policy) => [policy.using.as_ref(), policy.check.as_ref()],
+            Item::PublicationMember(member) => [member.filter.as_ref(), None],
             _ => [self.view().map(|it| &it.definition), None],
         };
         all.into_iter().flatten()
@@ -347,6 +365,7 @@ impl Item {
         let all = match self {
             Item::Trigger(trigger) => [trigger.condition.as_mut(), None],
             Item::Policy(policy) => [policy.using.as_mut(), policy.check.as_mut()],
+            Item::PublicationMember(member) => [member.filter.as_mut(), None],
             other => [other.view_mut().map(|it| &mut it.definition), None],
         };
         all.into_iter().flatten()
@@ -354,10 +373,14 @@ impl Item {
 
     /// Whether a definition of it mentions the column with this number.
     pub fn reads_column(&self, own_parent: Option<ObjectId>, column: (ObjectId, i16)) -> bool {
+        let listed = match self {
+            Item::Trigger(it) => &it.columns[..],
+            Item::PublicationMember(it) => &it.columns,
+            Item::Webhook(it) => &it.columns,
+            _ => &[],
+        };
         self.definitions().any(|it| it.columns_read.contains(&column))
-            || self
-                .trigger()
-                .is_some_and(|it| own_parent == Some(column.0) && it.columns.contains(&column.1))
+            || (own_parent == Some(column.0) && listed.contains(&column.1))
     }
 
     pub fn plan(&self) -> Option<&Arc<PinnedPlan>> {

@@ -44,6 +44,29 @@ pub struct Activity {
     pub query: String,
     pub load: Option<LoadProgress>,
     pub index_build: Option<IndexBuild>,
+    /// Set on a replication connection.
+    pub sending: Option<Sending>,
+}
+
+#[derive(Clone, Default)]
+pub struct Sending {
+    /// As `pg_stat_replication` spells it.
+    pub state: &'static str,
+    pub publications: Vec<String>,
+    pub sent: Option<u64>,
+    /// How far the other side has written, flushed and applied.
+    pub confirmed: [Option<u64>; 3],
+    /// For each of those, the microseconds from the last commit to its confirmation.
+    pub lags: [Option<u64>; 3],
+    pub replied_at: Option<i64>,
+    /// Why nothing is sent.
+    pub pause: Option<String>,
+}
+
+impl Sending {
+    pub fn starting() -> Sending {
+        Sending { state: "startup", ..Sending::default() }
+    }
 }
 
 #[derive(Clone)]
@@ -68,6 +91,7 @@ impl Activity {
             query: String::new(),
             load: None,
             index_build: None,
+            sending: None,
         }
     }
 }

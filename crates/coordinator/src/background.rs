@@ -21,6 +21,11 @@ impl Coordinator {
         let mut indexer = Indexer::default();
         self.repeat("indexer", indexer::PAUSE, move |this, stopping| indexer.pass(this, stopping))?;
         self.repeat("segmenter", segmenter::PAUSE, segmenter::pass)?;
+        self.repeat("slots", crate::slots::PAUSE, |this, _| {
+            if let Err(error) = this.slots.enforce_bound(|| this.catalog()) {
+                tracing::warn!(%error, "a replication slot cannot be stored");
+            }
+        })?;
         self.repeat("analyzer", analyzer::PAUSE, analyzer::pass)
     }
 

@@ -71,6 +71,10 @@ pub struct Coordinator {
     pub(crate) config: Config,
     pub(crate) clusters: Clusters,
     pub(crate) connectors: Connectors,
+    pub(crate) slots: crate::Slots,
+    pub(crate) exports: crate::exports::Exports,
+    /// Tells this data folder and its copies from all others.
+    pub system_id: u64,
     pub(crate) resumption: Mutex<Resumption>,
     pub(crate) temporary_views: TemporaryViews,
     pub(crate) backends: Backends,

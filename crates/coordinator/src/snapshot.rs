@@ -98,6 +98,8 @@ pub struct Registry {
     /// Every commit up to this time is durable and visible, and no other will get such a time.
     pub time: Time,
     pub world: Arc<World>,
+    /// Gets the first time at which `world` may no longer hold.
+    pub world_end: Arc<OnceLock<Time>>,
     holds: TimeCounts,
     expiring_holds: Vec<(Instant, Time)>,
     /// Until when so much of the recent past is held.
@@ -152,6 +154,23 @@ impl Snapshot {
         let (time, world) = (locked.time, Arc::clone(&locked.world));
         locked.holds.insert(time);
         Snapshot { registry: Arc::clone(registry), time, world, narrowed: OnceLock::new() }
+    }
+
+    /// With a hold of its own.
+    pub(crate) fn duplicate(&self) -> Snapshot {
+        self.registry.lock().holds.insert(self.time);
+        Snapshot {
+            registry: Arc::clone(&self.registry),
+            time: self.time,
+            world: Arc::clone(&self.world),
+            narrowed: OnceLock::new(),
+        }
+    }
+
+    /// It gets the first time at which the catalog may be another. `None` if that has passed.
+    pub fn catalog_end(&self) -> Option<Arc<OnceLock<Time>>> {
+        let registry = self.registry.lock();
+        Arc::ptr_eq(&registry.world, &self.world).then(|| Arc::clone(&registry.world_end))
     }
 
     pub fn time(&self) -> Time {

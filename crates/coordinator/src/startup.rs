@@ -20,6 +20,8 @@ use crate::sequence::Sequences;
 use crate::snapshot::{Registry, World};
 use crate::{Config, Coordinator, restoration, sealing, switch};
 
+const SYSTEM_ID: &str = "system";
+
 /// Makes a new plan for a materialized view or index.
 pub type Planner<'a> = &'a dyn Fn(&Catalog, &Object) -> Result<PinnedPlan>;
 
@@ -83,6 +85,7 @@ impl Coordinator {
         // After a restore, or a loss of commits, what was saved may be of another history.
         let mut states = std::mem::take(&mut recovered.states);
         states.retain(|_| !is_backup && !accepts_log_damage);
+        let notes = std::mem::take(&mut recovered.notes);
         recovered.finish()?;
         batch.commit(counters)?;
         let news = start_clusters(&world, (retired, states), (config, &storage), counters.lease)?;
@@ -93,6 +96,16 @@ impl Coordinator {
         );
 
         let connectors = Connectors::open(&world, reviser)?;
+        let loss = (is_backup || accepts_log_damage)
+            .then_some("the server was restored, and may lack commits that it had sent");
+        let slots = crate::Slots::open(&storage, &notes, &world, loss)?;
+        let system_id = match notes.get(SYSTEM_ID).and_then(|it| it.first_chunk()) {
+            Some(id) => u64::from_be_bytes(*id),
+            None => {
+                let id = counters.lease << 10 | u64::from(std::process::id() % 1024);
+                storage.save_note(SYSTEM_ID, Some(&id.to_be_bytes())).map(|()| id)?
+            }
+        };
         let resumption = Mutex::new(Resumption::open(&world, downtime)?);
         let registry = Arc::new(Mutex::new(Registry::new(counters.lease, world)));
         let clusters = Clusters::default();
@@ -114,6 +127,9 @@ impl Coordinator {
             config: config.clone(),
             clusters,
             connectors,
+            slots,
+            exports: Default::default(),
+            system_id,
             resumption,
             temporary_views: Default::default(),
             backends: Default::default(),

@@ -23,6 +23,7 @@ mod mutation_tests;
 mod object;
 mod pinned_plan;
 mod policy;
+mod publication;
 mod role;
 mod routine;
 mod schema;
@@ -36,6 +37,7 @@ mod table;
 mod trigger;
 mod user_type;
 mod view;
+mod webhook;
 
 use crate::object::show::list_clause;
 use std::sync::Arc;
@@ -148,6 +150,10 @@ fn define(draft: &mut Draft<'_>, ddl: &Ddl) -> Result<String> {
         Ddl::CreateCollation { name, original, options } => {
             (collation::create(draft, name, original.as_ref(), options), "CREATE COLLATION")
         }
+        Ddl::CreatePublication { name, objects, options } => {
+            (publication::create(draft, name, objects.as_ref(), options), "CREATE PUBLICATION")
+        }
+        Ddl::CreateWebhookTable(it) => (webhook::create_table(draft, it), "CREATE TABLE"),
         Ddl::CreateStatistics { name, kinds, parts, table } => {
             (statistics::create(draft, name, kinds, parts, table), "CREATE STATISTICS")
         }
@@ -249,6 +255,8 @@ fn alter(
         Change::Domain(change) => domain::alter(draft, object, change),
         Change::RoutineOptions(options) => routine::alter(draft, object, options),
         Change::Policy(clauses) => policy::alter(draft, object, clauses),
+        Change::Publication(change) => publication::alter(draft, object, change),
+        Change::Webhook(clauses) => webhook::set(draft, object, clauses.as_deref()),
         Change::RefreshSchema => source::table::refresh_schema(draft, object),
         Change::Pause => source::set_paused(draft, object, true),
         Change::Resume => source::set_paused(draft, object, false),
@@ -308,7 +316,10 @@ pub fn create_sql(naming: Naming<'_>, object: &Object) -> Result<Option<String>>
         Item::Routine(it) => naming.routine_sql(object, it),
         Item::Trigger(it) => naming.trigger_sql(object, it, false)?,
         Item::Policy(it) => naming.policy_sql(object, it)?,
+        Item::Publication(it) => publication::sql(naming, object, it)?,
         Item::Check(_)
+        | Item::PublicationMember(_)
+        | Item::Webhook(_)
         | Item::ForeignKey(_)
         | Item::Ledger(_)
         | Item::Configuration(_)

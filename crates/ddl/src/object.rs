@@ -105,6 +105,16 @@ pub fn describe(draft: &Draft<'_>, object: &Object) -> String {
     if object.item.routine().is_some() {
         return format!("{word} {}", draft.context().naming().signature(object));
     }
+    if let Some(publication) =
+        object.item.publication_member().and_then(|it| draft.catalog.get(it.publication))
+    {
+        let table = draft.catalog.table_of(object).map(|table| describe(draft, table));
+        return format!(
+            "publication of {} in publication {}",
+            table.unwrap_or_default(),
+            publication.name
+        );
+    }
     let Some(kind) = object.item.object_kind().filter(|it| !it.is_rule()) else {
         let table = draft.catalog.table_of(object).map(|table| describe(draft, table));
         return format!("{word} {name} on {}", table.unwrap_or_default());

@@ -114,6 +114,7 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
         Time,
         TimeTz,
         Tid,
+        Lsn,
         Inet,
         Timestamp,
         TimestampTz,

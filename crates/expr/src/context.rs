@@ -66,6 +66,10 @@ pub trait Context {
         Err(no_session())
     }
 
+    fn export_snapshot(&self) -> Result<String> {
+        Err(no_session())
+    }
+
     fn transaction_id(&self) -> Result<i64> {
         Err(no_session())
     }

@@ -26,11 +26,13 @@ mod network;
 mod quoting;
 mod range;
 mod regexp;
+mod replication;
 mod search;
 mod sequence;
 mod series;
 mod session;
 mod text;
+mod timing;
 mod transcendental;
 
 pub(crate) use freshet_repr::check_size;
@@ -64,6 +66,8 @@ pub(crate) fn declare(list: &mut Vec<Declaration>) {
     bits::declare(list);
     extension::declare(list);
     network::declare(list);
+    replication::declare(list);
+    timing::declare(list);
     range::declare(list);
     search::declare(list);
     comparison::declare(list);

@@ -43,7 +43,7 @@ pub use resolve::{
     resolve_variadic,
 };
 pub use scalar::{Comparison, Literal, Scalar};
-pub use system_catalog::{Defined, Reference, RelationSize, Securable, SystemCatalog};
+pub use system_catalog::{Defined, Reference, RelationSize, Securable, SlotCall, SystemCatalog};
 pub use table::TableFunction;
 pub use user::{Package, UserRoutine, install_detached_calls};
 pub use volatility::Volatility;

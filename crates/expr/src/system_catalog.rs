@@ -68,6 +68,14 @@ pub enum Securable<'a> {
     Parameter,
 }
 
+/// What a function does with a replication slot.
+#[derive(Clone, Copy, Debug)]
+pub enum SlotCall<'a> {
+    Create { plugin: &'a str, is_temporary: bool },
+    Advance(u64),
+    Drop,
+}
+
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RelationSize {
@@ -116,6 +124,7 @@ pub trait SystemCatalog {
     /// The leaf of a row of a partitioned table. Each value comes after the number of its column.
     fn leaf_of(&self, table: u32, row: &[freshet_repr::Datum<'_>]) -> Result<Option<u32>>;
 
+    fn file_of(&self, relation: u32) -> Option<u32>;
     fn relation_size(&self, oid: u32) -> Option<RelationSize>;
 
     fn database_size(&self, database: Reference<'_>) -> Result<Option<i64>>;
@@ -130,6 +139,14 @@ pub trait SystemCatalog {
     fn updatable_events(&self, oid: u32, column: Option<i16>, with_triggers: bool) -> i32;
 
     fn server_start(&self) -> i64;
+    /// False if the session is still there after so many milliseconds.
+    fn await_exit(&self, process_id: i32, patience: u64) -> Result<bool>;
+    /// The place after all that has committed.
+    fn next_lsn(&self) -> u64;
+    /// Returns the place that the slot is at.
+    fn change_slot(&self, name: &str, call: SlotCall<'_>) -> Result<u64>;
+    fn publication_tables(&self, publication: &str) -> Result<Vec<freshet_repr::Row>>;
+    fn identity_index(&self, relation: u32) -> Option<u32>;
 
     /// Whether it is a user's table that outlives the session.
     fn is_publishable(&self, oid: u32) -> Option<bool>;

@@ -122,9 +122,6 @@ impl Scalar {
 
     /// Whether its value could be another under `styles` than under the default.
     pub fn writes_in_style(&self, styles: Styles) -> bool {
-        self.contains(|node| {
-            matches!(node, Scalar::Call(it, _)
-            if it.writes_in_style(styles))
-        })
+        self.contains(|node| matches!(node, Scalar::Call(it, _) if it.writes_in_style(styles)))
     }
 }

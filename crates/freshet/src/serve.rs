@@ -67,7 +67,7 @@ async fn serve(flags: Flags) -> Result<()> {
         tracing::info!("the console is at {}", console_url(http_address, gate.tls.is_some()));
         if shapes.is_some() && !freshet_session::has_password(&coordinator) {
             tracing::warn!(
-                "there is no password: a proxy that publishes shapes must not pass /v1/sql on"
+                "with shapes on, the console and /v1/sql need a password or --trust-network"
             );
         }
     }

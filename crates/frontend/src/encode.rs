@@ -127,6 +127,9 @@ impl Output {
                 let codes = vec![code(format); columns];
                 self.message(&CopyOutResponse::new(code(format) as i8, columns as i16, codes));
             }
+            Response::CopyBoth => {
+                self.message(&pgwire::messages::copy::CopyBothResponse::new(0, 0, Vec::new()))
+            }
             Response::CopyData(data) => self.copy_data(data),
             Response::CopyDone => self.message(&CopyDone::new()),
         }

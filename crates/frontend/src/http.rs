@@ -7,6 +7,7 @@ mod same_origin;
 mod shape;
 mod shape_query;
 mod sql;
+mod webhook;
 
 use std::io;
 use std::net::SocketAddr;
@@ -48,14 +49,16 @@ pub fn routes(
     shapes: Option<ShapeRoute>,
     sql: Option<SqlRoute>,
 ) -> Router {
+    let has_shapes = shapes.is_some();
     let routes = Router::new()
         .route("/healthz", get(health))
         .with_state(Arc::clone(coordinator))
         .route("/metrics", get(metrics::metrics))
         .with_state((Arc::clone(coordinator), Arc::clone(gate)))
-        .merge(shape::routes(coordinator, shapes));
+        .merge(shape::routes(coordinator, shapes))
+        .merge(webhook::routes(coordinator));
     let Some(SqlRoute { host_names }) = sql else { return routes };
-    let guarded = console::routes().merge(sql::routes(coordinator, gate, registry));
+    let guarded = console::routes().merge(sql::routes(coordinator, gate, registry, has_shapes));
     routes.merge(same_origin::guard(guarded, host_names, gate.tls.is_some()))
 }
 
@@ -102,6 +105,12 @@ async fn answer(
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
+        // Nobody speaks this any more but nginx, which by default marks its requests in no other way.
+        if request.version() == hyper::Version::HTTP_10 {
+            request
+                .headers_mut()
+                .append(hyper::header::VIA, hyper::header::HeaderValue::from_static("1.0 proxy"));
+        }
         routes.call(request)
     });
     let connection = http1::Builder::new()

@@ -103,9 +103,14 @@ fn read_login(connection: &mut Connection, mut packet: BytesMut, process_id: i32
         );
     };
     let database = take("database").unwrap_or_else(|| user.clone());
-    if take("replication").is_some_and(|mode| !["false", "off", "no", "0"].contains(&&*mode)) {
-        return Err(Error::unsupported("a replication connection"));
-    }
+    let is_replication = match take("replication").as_deref() {
+        Some("database") => true,
+        Some(mode) if freshet_repr::codec::parse_bool(mode) != Some(false) => {
+            return Err(Error::unsupported("physical replication")
+                .with_hint("For logical replication, connect with replication=database."));
+        }
+        _ => false,
+    };
     let mut settings = parse_options(&take("options").unwrap_or_default())?;
     settings.extend(parameters);
     Ok(Login {
@@ -116,6 +121,7 @@ fn read_login(connection: &mut Connection, mut packet: BytesMut, process_id: i32
         settings,
         process_id,
         max_connections: connection.max_sessions,
+        is_replication,
     })
 }
 

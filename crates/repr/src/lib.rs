@@ -17,6 +17,7 @@ pub mod jsonb;
 pub mod jsonpath;
 pub mod key;
 mod lock;
+pub mod lsn;
 pub mod ltree;
 pub mod memory;
 pub mod network;

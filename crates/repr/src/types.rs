@@ -85,6 +85,7 @@ pub enum Type {
     Lquery,
     Tid,
     Xid8,
+    Lsn,
 }
 
 /// What the OID in a `regclass` or one of its kin refers to.

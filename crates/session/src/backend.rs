@@ -8,6 +8,7 @@ mod copy;
 mod extended;
 mod output;
 mod pipeline;
+mod replication;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -42,6 +43,9 @@ struct Backend<'a> {
     skipping_to_sync: bool,
     /// Set while it waits under a timeout.
     idle_since: Option<Instant>,
+    is_replication: bool,
+    /// That of a new slot, until the next query.
+    exported: Option<Arc<freshet_coordinator::Snapshot>>,
 }
 
 /// Answers `client` until it leaves, or `interrupt` ends the session.
@@ -60,6 +64,8 @@ pub fn serve(
         reported: None,
         skipping_to_sync: false,
         idle_since: None,
+        is_replication: login.is_replication,
+        exported: None,
     };
     backend.report_settings();
     backend.send(Response::LoggedIn);
@@ -227,6 +233,12 @@ impl Backend<'_> {
     }
 
     fn query(&mut self, text: &str) -> Result<()> {
+        if self.is_replication {
+            self.exported = None;
+            if let Some(command) = freshet_syntax::replication::parse(text)? {
+                return self.replicate(command, text);
+            }
+        }
         self.session.prepared.remove("");
         self.session.portals.remove("");
         if let Some((statement, instance)) = self.session.instance_of(text) {

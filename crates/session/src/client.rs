@@ -60,6 +60,8 @@ pub struct Login {
     /// What `pg_backend_pid()` returns.
     pub process_id: i32,
     pub max_connections: usize,
+    /// Whether it takes the commands of logical replication too.
+    pub is_replication: bool,
 }
 
 /// The empty name is that of the unnamed statement or portal.
@@ -154,6 +156,7 @@ pub enum Response<'a> {
         format: Format,
         columns: usize,
     },
+    CopyBoth,
     CopyData(&'a [u8]),
     CopyDone,
 }

@@ -37,6 +37,7 @@ pub struct StatementContext {
     transaction_timestamp: i64,
     statement_timestamp: i64,
     read_timestamp: i64,
+    snapshot: std::sync::Weak<freshet_coordinator::Snapshot>,
     trigger_depth: i32,
     /// What the functions run on that are not volatile.
     understudy: Option<RefCell<Box<Session>>>,
@@ -124,6 +125,12 @@ impl Session {
             transaction_timestamp: self.transaction_timestamp(),
             statement_timestamp: self.request_timestamp,
             read_timestamp: snapshot.map_or(self.request_timestamp, timestamp_of),
+            snapshot: self
+                .block
+                .transaction
+                .as_ref()
+                .map(Transaction::weak_snapshot)
+                .unwrap_or_default(),
             trigger_depth: self.nesting.triggers,
             understudy: before.map(|it| RefCell::new(self.understudy(Some(it)))),
         }
@@ -313,6 +320,17 @@ impl Context for StatementContext {
 
     fn blockers(&self, process_id: i32) -> Result<Vec<i32>> {
         Ok(self.session.coordinator.locks().blockers(process_id))
+    }
+
+    fn export_snapshot(&self) -> Result<String> {
+        let snapshot = self
+            .snapshot
+            .upgrade()
+            .ok_or_else(|| error!(NO_ACTIVE_SQL_TRANSACTION, "there is no snapshot to export"))?;
+        let (name, kept) =
+            self.session.coordinator.export_snapshot(&snapshot, self.session.database);
+        self.effects.snapshots.borrow_mut().push(kept);
+        Ok(name)
     }
 
     /// Greater for a transaction that asks later.

@@ -51,6 +51,28 @@ impl Session {
         Ok(())
     }
 
+    /// For a `statement` that gives the transaction a snapshot from elsewhere.
+    pub fn check_may_import(&self, statement: &str) -> Result<()> {
+        if self.block.has_queried
+            || self.block.has_written()
+            || !self.block.subtransactions().is_empty()
+        {
+            bail!(ACTIVE_SQL_TRANSACTION, "{statement} must be called before any query");
+        } else if self.settings.current().isolation() == Isolation::ReadCommitted {
+            bail!(
+                FEATURE_NOT_SUPPORTED,
+                "a snapshot-importing transaction must have isolation level SERIALIZABLE or REPEATABLE READ"
+            );
+        }
+        self.block.require_block(statement)
+    }
+
+    pub fn adopt_snapshot(&mut self, snapshot: Arc<freshet_coordinator::Snapshot>) {
+        self.locker.isolation.set(self.settings.current().isolation());
+        self.block.start(Transaction::begin_at(&self.coordinator, &self.locker, snapshot));
+        (self.block.has_queried, self.block.has_read) = (true, true);
+    }
+
     /// Before a statement is prepared or described, which takes no snapshot.
     pub fn follow_catalog(&mut self) -> Result<()> {
         let is_behind = |it: &&mut Transaction| {

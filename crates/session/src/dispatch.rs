@@ -389,6 +389,11 @@ impl Session {
                 self.block.status = Status::InBlock;
                 "ROLLBACK"
             }
+            SessionCommand::ImportSnapshot(name) => {
+                self.check_may_import("SET TRANSACTION SNAPSHOT")?;
+                self.adopt_snapshot(self.coordinator.import_snapshot(name, self.database)?);
+                "SET"
+            }
             SessionCommand::SetTransaction { modes, session } => {
                 if !session {
                     self.warn_outside_block("SET TRANSACTION");

@@ -26,6 +26,8 @@ pub struct Effects {
     pub written_tables: RefCell<Vec<ObjectId>>,
     /// Present while the session has channels.
     pub listener: RefCell<Option<Listener>>,
+    /// Those that the transaction has exported.
+    pub snapshots: RefCell<Vec<std::sync::Arc<freshet_coordinator::Snapshot>>>,
     pending: RefCell<Option<Pending>>,
 }
 
@@ -40,7 +42,7 @@ pub struct Pending {
 
 impl Effects {
     pub fn new(locks: AdvisoryLocks) -> Effects {
-        let (sequences, transaction_id, routines, written_tables, listener, pending) =
+        let (sequences, transaction_id, routines, written_tables, listener, snapshots, pending) =
             Default::default();
         Effects {
             locks: RefCell::new(locks),
@@ -49,6 +51,7 @@ impl Effects {
             routines,
             written_tables,
             listener,
+            snapshots,
             pending,
         }
     }
@@ -76,6 +79,7 @@ impl Effects {
 
     pub fn end_transaction(&self) {
         self.transaction_id.set(None);
+        self.snapshots.take();
         self.locks.borrow_mut().end_transaction();
     }
 }

@@ -46,6 +46,7 @@ mod table_locks;
 mod temporary;
 mod transaction;
 mod trigger;
+pub mod webhook;
 mod write;
 
 pub use backend::serve;

@@ -117,7 +117,11 @@ pub fn admit<'a>(
         return Err(error!(INSUFFICIENT_PRIVILEGE, "permission denied for database \"{name}\"")
             .with_detail("User does not have CONNECT privilege."));
     }
-    let activity = Activity::new(object.id, id, login.peer.clone(), wall_clock());
+    let mut activity = Activity::new(object.id, id, login.peer.clone(), wall_clock());
+    if login.is_replication {
+        freshet_system::require_replication(&authority)?;
+        activity.sending = Some(freshet_coordinator::Sending::starting());
+    }
     let slot =
         coordinator.register_backend(login.process_id, activity, interrupt, client.terminator());
     let exceeds = |limit: Option<u32>, counts: &dyn Fn(&Activity) -> bool| {
@@ -143,7 +147,11 @@ pub fn omitted_from_dump(session: &Session) -> Option<Error> {
         it.item.origin().is_some()
             || matches!(
                 it.item,
-                Item::Connection(_) | Item::Secret(_) | Item::Sink(_) | Item::Stage(_)
+                Item::Connection(_)
+                    | Item::Secret(_)
+                    | Item::Sink(_)
+                    | Item::Stage(_)
+                    | Item::Webhook(_)
             )
     };
     let names = Vec::from_iter(
@@ -153,7 +161,7 @@ pub fn omitted_from_dump(session: &Session) -> Option<Error> {
             .map(|it| format!("{} {}", it.item.kind(), it.name)),
     );
     (!names.is_empty()).then(|| {
-        error!(WARNING, "this dump lacks sources, sinks, connections, secrets and stages, and has the tables of sources as plain ones")
+        error!(WARNING, "this dump lacks sources, sinks, webhooks, connections, secrets and stages, and has the tables of sources as plain ones")
             .with_detail(format!("The database has {}.", names.join(", ")))
             .with_hint("BACKUP keeps everything. freshet_catalog.objects has the statement that creates each.")
     })

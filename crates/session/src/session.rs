@@ -217,6 +217,7 @@ impl Session {
         self.roll_back();
         self.effects.routines.forget();
         self.effects.listener.take();
+        self.coordinator.slots().end_session(self.process_id);
         self.temporary.drop_at_exit(&self.coordinator);
     }
 }

@@ -56,6 +56,7 @@ pub struct Settings {
     pub waits_for_upstream: bool,
     pub is_replica: bool,
     pub idle_timeout: Option<Duration>,
+    pub sender_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub memory_limit: usize,
     pub scratch_limit: Option<u64>,
@@ -83,6 +84,7 @@ impl Settings {
             waits_for_upstream: false,
             is_replica: false,
             idle_timeout: None,
+            sender_timeout: Some(Duration::from_secs(60)),
             idle_in_transaction_timeout: None,
             memory_limit: 0,
             scratch_limit: None,
@@ -166,6 +168,7 @@ impl Settings {
             "subscribe_max_lag" => self.subscribe_max_lag = timeout()?,
             "lock_timeout" => self.lock_timeout = timeout()?,
             "idle_session_timeout" => self.idle_timeout = timeout()?,
+            "wal_sender_timeout" => self.sender_timeout = timeout()?,
             "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout = timeout()?,
             "query_memory_limit" => {
                 self.memory_limit = values::MEMORY.parse(&key, value)? as usize * 1024;

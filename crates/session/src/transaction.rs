@@ -156,7 +156,18 @@ impl Transaction {
 
     /// Takes the snapshot. Whoever gives the locker ends its locks.
     pub(crate) fn begin_with(coordinator: &Arc<Coordinator>, locker: &Rc<Locker>) -> Transaction {
-        let snapshot = Arc::new(coordinator.snapshot());
+        Transaction::begin_at(coordinator, locker, Arc::new(coordinator.snapshot()))
+    }
+
+    pub(crate) fn weak_snapshot(&self) -> std::sync::Weak<Snapshot> {
+        Arc::downgrade(&self.snapshot)
+    }
+
+    pub(crate) fn begin_at(
+        coordinator: &Arc<Coordinator>,
+        locker: &Rc<Locker>,
+        snapshot: Arc<Snapshot>,
+    ) -> Transaction {
         let (operations, writes, replacements, redefined, purges) = Default::default();
         let private = Savepoint {
             base: snapshot.catalog().clone(),

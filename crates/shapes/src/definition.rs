@@ -3,8 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use freshet_bind::{BoundShape, bind_definition};
-use freshet_catalog::{Catalog, Item, Object};
+use freshet_bind::{BoundShape, key_of};
+use freshet_catalog::Catalog;
 use freshet_expr::Scalar;
 use freshet_plan::logical::Relation;
 use freshet_repr::{CollectionId, Column, Error, Result, Type, bail, numeric_modifier};
@@ -40,15 +40,6 @@ impl Hash for Query {
     fn hash<H: Hasher>(&self, state: &mut H) {
         format!("{:?}", self.0).hash(state);
     }
-}
-
-/// That of a table or materialized view.
-pub fn key_of(relation: &Object, catalog: &Catalog) -> Result<Option<Vec<usize>>> {
-    if let Item::Table(table) = &relation.item {
-        return Ok(Some(catalog.primary_key(relation).unwrap_or_else(|| table.key_columns())));
-    }
-    let Some((collection, _)) = relation.item.relation() else { return Ok(None) };
-    Ok(bind_definition(catalog, collection)?.inferred_key())
 }
 
 impl Definition {

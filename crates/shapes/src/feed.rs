@@ -18,11 +18,12 @@ use freshet_storage::{Hold, ReadAt};
 use parking_lot::Mutex;
 
 use crate::ShapeContext;
-use crate::definition::{Definition, key_of};
+use crate::definition::Definition;
 use crate::log::{Log, Offset};
 use crate::matcher::{Matcher, Pinned};
 use crate::message::Writer;
 use crate::spool::{Piece, Spool};
+use freshet_bind::key_of;
 
 /// How long one filter may keep the others waiting over one row.
 const FILTER_TIME: Duration = Duration::from_secs(1);

@@ -83,15 +83,21 @@ impl Backlog {
 
     /// Whether what was logged after `start`, up to `end`, is more than `allowance` and two copies
     /// of the rows. So loading or rewriting a relation, however large, ends no hold.
-    pub fn exceeds(&self, (start, end): (Time, Time), allowance: u64) -> bool {
+    pub fn exceeds(&self, times: (Time, Time), allowance: u64) -> bool {
+        let (logged, copies) = self.between(times);
+        logged > allowance.saturating_add(copies)
+    }
+
+    /// The bytes that were logged, and those of two copies of the rows.
+    pub fn between(&self, (start, end): (Time, Time)) -> (u64, u64) {
         let samples = &self.samples;
         let [first, end] = [start, end].map(|time| samples.partition_point(|it| it.time <= time));
         if first + 1 >= end {
-            return false;
+            return (0, 0);
         }
         let (first, last) = (samples[first], samples[end - 1]);
         let row_bytes = last.logged.bytes / last.logged.updates.max(1);
         let copy = row_bytes.saturating_mul(first.rows.max(last.rows).max(0) as u64);
-        last.logged.bytes - first.logged.bytes > allowance.saturating_add(copy.saturating_mul(2))
+        (last.logged.bytes - first.logged.bytes, copy.saturating_mul(2))
     }
 }

@@ -27,6 +27,17 @@ pub struct Changes {
     member: Option<Box<MemberUpdates>>,
 }
 
+impl Changes {
+    /// The time of a truncation that comes next. Its retractions are then left out.
+    pub fn skip_truncation(&mut self) -> Option<Time> {
+        self.truncated.take().map(|_| self.time)
+    }
+
+    pub fn is_truncating(&self) -> bool {
+        self.truncated.is_some()
+    }
+}
+
 /// An entry of the log.
 pub(crate) struct Logged<'a> {
     /// Or the stamp of its stage.

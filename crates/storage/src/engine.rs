@@ -166,6 +166,10 @@ impl Storage {
     }
 
     /// The rows from which a table gets segments, and is read in batches.
+    pub fn history_limit(&self) -> u64 {
+        self.0.history_limit
+    }
+
     pub fn segment_rows(&self) -> u64 {
         self.0.segment_rows
     }

@@ -176,7 +176,7 @@ impl Hold {
     }
 
     /// For a holder whose own readers have bounds.
-    pub(crate) fn unbounded(mut self) -> Hold {
+    pub fn unbounded(mut self) -> Hold {
         self.exchange(Claim { allowance: u64::MAX, ..self.claim });
         self
     }
@@ -193,6 +193,11 @@ impl Hold {
             let mut state = self.shard.state.write();
             state.input_holds.iter_mut().for_each(|hold| hold.retain(microseconds));
         }
+    }
+
+    /// The bytes that have been logged after `time`, and how many of them a bound by default overlooks.
+    pub fn backlog_after(&self, time: Time) -> (u64, u64) {
+        self.shard.history.lock().backlog.between((time, Time::MAX))
     }
 
     /// Fails if it has lapsed.

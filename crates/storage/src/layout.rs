@@ -5,6 +5,7 @@
 //! | `default` | `c` object                   | a catalog entry                               |
 //! | `default` | `f` object, time             | where a dataflow has saved its state, as one build reads it |
 //! | `default` | `j`                          | the first sector of the journal that is not in here |
+//! | `default` | `k` name                     | a note of the server's, such as a replication slot |
 //! | `default` | `n`                          | clock lease, next id, number of starts        |
 //! | `default` | `q` counter                  | a sequence's last value, whether it was given |
 //! | `default` | `s` shard `b`                | samples of how much has been logged           |
@@ -44,6 +45,7 @@ use crate::version::KeyForm;
 pub const CATALOG: u8 = b'c';
 pub const STATE: u8 = b'f';
 pub const JOURNAL: u8 = b'j';
+pub const NOTE: u8 = b'k';
 pub const COUNTERS: u8 = b'n';
 pub const SEQUENCE: u8 = b'q';
 pub const SHARD: u8 = b's';

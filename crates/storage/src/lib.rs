@@ -17,6 +17,7 @@ mod hold;
 mod ingest;
 mod journal;
 mod layout;
+mod note;
 mod options;
 mod recovery;
 mod scan;

@@ -53,6 +53,7 @@ pub struct Recovered {
     pub catalog_entries: Vec<Vec<u8>>,
     /// By counter.
     pub sequences: BTreeMap<u64, SequenceValue>,
+    pub notes: BTreeMap<String, Vec<u8>>,
     /// Those that have not been opened.
     pub(crate) shards: BTreeMap<ShardId, ShardRecords>,
     opened: BTreeMap<ShardId, Arc<Shard>>,
@@ -73,6 +74,7 @@ impl Storage {
             counters: Counters::default(),
             catalog_entries: Vec::new(),
             sequences: BTreeMap::new(),
+            notes: BTreeMap::new(),
             shards: BTreeMap::new(),
             opened: BTreeMap::new(),
             members: Vec::new(),
@@ -104,6 +106,9 @@ impl Recovered {
                 self.states.push((StateRecord { storage, name }, value.to_vec()));
             }
             [layout::SYNC | layout::JOURNAL] => {}
+            [layout::NOTE, name @ ..] => {
+                _ = self.notes.insert(String::from_utf8_lossy(name).into(), value.to_vec())
+            }
             [layout::SEQUENCE, counter @ ..] => {
                 let ([counter], [last, is_called]) =
                     (layout::read_numbers(counter)?, layout::read_numbers(value)?);

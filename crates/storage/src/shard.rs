@@ -113,6 +113,7 @@ pub struct ShardData {
     pub(crate) links: Mutex<Vec<Link>>,
     announcements: Mutex<u64>,
     announced: Condvar,
+    watchers: Mutex<Vec<std::sync::Weak<dyn Fn() + Send + Sync>>>,
 }
 
 #[derive(Default)]
@@ -164,6 +165,7 @@ impl Storage {
             links: Mutex::default(),
             announcements: Mutex::new(0),
             announced: Condvar::new(),
+            watchers: Mutex::default(),
         };
         let shard = Shard {
             key_form: KeyForm::of(&descriptor),
@@ -253,6 +255,14 @@ impl Shard {
     pub fn announce(&self) {
         *self.announcements.lock() += 1;
         self.announced.notify_all();
+        self.watchers.lock().retain(|watcher| watcher.upgrade().inspect(|wake| wake()).is_some());
+    }
+
+    /// For one who waits for several shards. It is called at each announcement, for as long as it lives.
+    pub fn watch(&self, watcher: &Arc<dyn Fn() + Send + Sync>) {
+        let mut watchers = self.watchers.lock();
+        watchers.retain(|known| known.upgrade().is_some_and(|known| !Arc::ptr_eq(&known, watcher)));
+        watchers.push(Arc::downgrade(watcher));
     }
 
     /// Calls `ready` now and after each announcement, until it has an answer or `timeout` is over.

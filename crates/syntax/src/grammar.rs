@@ -25,6 +25,7 @@ mod operand;
 mod operator;
 mod options;
 mod partition;
+mod publication;
 mod query;
 mod routine;
 mod rule;
@@ -38,6 +39,7 @@ mod storage;
 mod table;
 mod type_name;
 mod utility;
+mod webhook;
 mod window;
 mod with;
 mod write;
@@ -62,6 +64,8 @@ pub(crate) struct Reader {
     depths: [depth::Depth; 2],
     /// How many tokens the tree holds twice.
     repeated_tokens: usize,
+    /// Those that the check of a webhook has named, while that is read.
+    secrets: Option<Vec<crate::tree::ObjectName>>,
 }
 
 fn unexpected_at(span: Span) -> Error {
@@ -71,7 +75,7 @@ fn unexpected_at(span: Span) -> Error {
 impl Reader {
     pub(crate) fn new(tokens: Vec<TokenWithSpan>) -> Reader {
         let parser = Parser::new(&PostgreSqlDialect {}).with_tokens_with_locations(tokens);
-        Reader { parser, depths: Default::default(), repeated_tokens: 0 }
+        Reader { parser, depths: Default::default(), repeated_tokens: 0, secrets: None }
     }
 
     fn peek(&self) -> &Token {

@@ -18,6 +18,7 @@ mod fingerprint;
 mod grammar;
 mod keywords;
 mod lexer;
+pub mod replication;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -27,6 +27,8 @@ const PG_EXTENSION: u32 = 3079;
 const PG_POLICY: u32 = 3256;
 const PG_STATISTIC_EXT: u32 = 3381;
 const PG_COLLATION: u32 = 3456;
+const PG_PUBLICATION: u32 = 6104;
+const PG_PUBLICATION_REL: u32 = 6106;
 
 /// The kinds of dependency, as `pg_depend.deptype`.
 const NORMAL: &str = "n";
@@ -85,6 +87,8 @@ impl Address {
             Listing::Extension => PG_EXTENSION,
             Listing::Collation => PG_COLLATION,
             Listing::Statistics => PG_STATISTIC_EXT,
+            Listing::Publication => PG_PUBLICATION,
+            Listing::PublicationMember => PG_PUBLICATION_REL,
             Listing::Constraint => PG_CONSTRAINT,
             Listing::Relation(_) | Listing::None => PG_CLASS,
         };
@@ -168,6 +172,9 @@ impl SessionCatalog {
     /// Those of the object and of its indexes, constraints, defaults and rule.
     fn dependencies(&self, object: &Object) -> BTreeSet<(Address, Address, &'static str)> {
         let (own, mut all) = (Address::of(object), Dependencies::default());
+        if object.item.webhook().is_some() {
+            return all.0;
+        }
         if object.item.is_rule() || matches!(Listing::of(object), Listing::Routine | Listing::Type)
         {
             let named = object

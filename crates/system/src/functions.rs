@@ -3,7 +3,6 @@
 use freshet_bind::naming::routine;
 use freshet_bind::object::column_named;
 use freshet_catalog::Event;
-use freshet_catalog::builtin::{self};
 use freshet_catalog::{Item, Object};
 use freshet_expr::{Defined, Reference, RelationSize, Securable, SystemCatalog};
 use freshet_repr::codec::TextContext;
@@ -160,9 +159,37 @@ impl SystemCatalog for SessionCatalog {
     }
 
     fn is_publishable(&self, oid: u32) -> Option<bool> {
-        let object = self.relation(oid)?;
-        let is_logged = matches!(&object.item, Item::Table(table) if !table.options.unlogged);
-        Some(is_logged && !builtin::is_system(object.id) && !self.catalog.is_temporary(object))
+        self.relation(oid).map(|it| self.catalog.is_publishable(it))
+    }
+
+    fn await_exit(&self, process_id: i32, patience: u64) -> Result<bool> {
+        let (start, is_there) =
+            (std::time::Instant::now(), || self.coordinator.role_of_session(process_id).is_some());
+        while is_there() && start.elapsed().as_millis() < patience.into() {
+            self.interrupt.check()?;
+            std::thread::sleep(freshet_repr::Interrupt::POLL / 10);
+        }
+        Ok(!is_there())
+    }
+
+    fn file_of(&self, relation: u32) -> Option<u32> {
+        Some(self.relation(relation)?.item.durable()?.shard.0 as u32)
+    }
+
+    fn next_lsn(&self) -> u64 {
+        self.coordinator.now() + 1
+    }
+
+    fn change_slot(&self, name: &str, call: freshet_expr::SlotCall<'_>) -> Result<u64> {
+        self.call_slot(name, call)
+    }
+
+    fn publication_tables(&self, publication: &str) -> Result<Vec<freshet_repr::Row>> {
+        self.tables_of_publication(publication)
+    }
+
+    fn identity_index(&self, relation: u32) -> Option<u32> {
+        self.index_of_identity(self.relation(relation)?)
     }
 
     fn has_active_policies(&self, relation: u32) -> bool {

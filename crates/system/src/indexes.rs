@@ -19,66 +19,66 @@ const METHODS: [(u32, &str); 6] =
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-            table 2610 pg_index of Objects [indexrelid, indrelid] for index in (session.indexes_of(object)) {
-                indexrelid: oid = index.object.id,
-                indrelid: oid = object.id,
-                indnatts: int2 = index.key.len() + index.form.include.len(),
-                indnkeyatts: int2 = index.key.len(),
-                indisunique: bool = index.nulls_distinct.is_some(),
-                indnullsnotdistinct: bool = index.nulls_distinct == Some(false),
-                indisprimary: bool = index.unique.is_some_and(|key| key.is_primary()),
-    indisexclusion: bool = index.unique.is_some_and(|key| key.is_exclusion()),
-    indimmediate: bool = index.unique.is_none_or(|key| key.timing() == Timing::NotDeferrable),
-    indisclustered: bool = false,
-    indisvalid: bool = session.fault_of(index.object)?.is_none(),
-    indcheckxmin: bool = false,
-    indisready: bool = true,
-    indislive: bool = true,
-    indisreplident: bool = false,
-    indkey: int2vector = Vector(Vec::from_iter(index.parts().iter().map(|part| {
-                    part.as_column().map_or(0, |column| object.item.column_number(column))
-                }))),
-                indcollation: oidvector =
-    Vector(session.key_types(&index)?.iter().zip(index.key).map(|(ty, part)| {
+        table 2610 pg_index of Objects [indexrelid, indrelid] for index in (session.indexes_of(object)) {
+            indexrelid: oid = index.object.id,
+            indrelid: oid = object.id,
+            indnatts: int2 = index.key.len() + index.form.include.len(),
+            indnkeyatts: int2 = index.key.len(),
+            indisunique: bool = index.nulls_distinct.is_some(),
+            indnullsnotdistinct: bool = index.nulls_distinct == Some(false),
+            indisprimary: bool = index.unique.is_some_and(|key| key.is_primary()),
+            indisexclusion: bool = index.unique.is_some_and(|key| key.is_exclusion()),
+            indimmediate: bool = index.unique.is_none_or(|key| key.timing() == Timing::NotDeferrable),
+            indisclustered: bool = false,
+            indisvalid: bool = session.fault_of(index.object)?.is_none(),
+            indcheckxmin: bool = false,
+            indisready: bool = true,
+            indislive: bool = true,
+            indisreplident: bool = session.catalog.table_of(index.object).is_some_and(|it| it.identity == freshet_catalog::ReplicaIdentity::Index(index.object.id)),
+            indkey: int2vector = Vector(Vec::from_iter(index.parts().iter().map(|part| {
+                part.as_column().map_or(0, |column| object.item.column_number(column))
+            }))),
+            indcollation: oidvector =
+                Vector(session.key_types(&index)?.iter().zip(index.key).map(|(ty, part)| {
                     let named = part.as_collated().map(|it| it.1).filter(|it| *it != 0);
                     let of_column = part.uncollated().as_column().and_then(|at| index.columns[at].collation);
                     named.or(of_column).unwrap_or(collation_of(ty))
                 }).collect()),
-                indclass: oidvector = Vector(operator_classes(&index, &session.key_types(&index)?)),
-                indoption: int2vector = Vector(Vec::from_iter((0..index.key.len()).map(|place| {
-                    let form = index.form.parts.get(place);
-                    form.map_or(0, |form| i16::from(form.descending) | i16::from(form.nulls_first) << 1)
-                }))),
-                indexprs: pg_node_tree = (index.key.iter().any(|part| part.as_column().is_none()))
-                    .then_some(Tree::Keys(index.object.id)),
-                indpred: pg_node_tree = index.form.predicate.as_ref().map(|_| Tree::Predicate(index.object.id)),
-            }
-            view 12043 pg_indexes of Objects [tablename, indexname] for index in (session.indexes_of(object)) {
-                schemaname: name = session.schema_name(object),
-                tablename: name = object.name,
-                indexname: name = index.object.name,
-                tablespace: name = NULL,
-                indexdef: text = session.naming().index_definition(&index, false)?,
-            }
-            table 2601 pg_am of Server for (oid, name) in ([(HEAP, "heap")].into_iter().chain(METHODS)) {
-                oid: oid = oid,
-                amname: name = name,
-                amhandler: regproc = 0,
-                amtype: char = if oid == HEAP { "t" } else { "i" },
-            }
-            table 2616 pg_opclass of Server
-                for (method, class) in (METHODS.iter().flat_map(|it| (0..OPERATOR_CLASSES.len()).map(|class| (*it, class)))) {
-                oid: oid = class_oid(method.1, class),
-                opcmethod: oid = method.0,
-                opcname: name = OPERATOR_CLASSES[class].0,
-                opcnamespace: oid = PG_CATALOG,
-                opcowner: oid = SUPERUSER_ID,
-                opcfamily: oid = 0,
-                opcintype: oid = OPERATOR_CLASSES[class].1,
-                opcdefault: bool = OPERATOR_CLASSES[class].2,
-                opckeytype: oid = 0,
-            }
+            indclass: oidvector = Vector(operator_classes(&index, &session.key_types(&index)?)),
+            indoption: int2vector = Vector(Vec::from_iter((0..index.key.len()).map(|place| {
+                let form = index.form.parts.get(place);
+                form.map_or(0, |form| i16::from(form.descending) | i16::from(form.nulls_first) << 1)
+            }))),
+            indexprs: pg_node_tree = (index.key.iter().any(|part| part.as_column().is_none()))
+                .then_some(Tree::Keys(index.object.id)),
+            indpred: pg_node_tree = index.form.predicate.as_ref().map(|_| Tree::Predicate(index.object.id)),
         }
+        view 12043 pg_indexes of Objects [tablename, indexname] for index in (session.indexes_of(object)) {
+            schemaname: name = session.schema_name(object),
+            tablename: name = object.name,
+            indexname: name = index.object.name,
+            tablespace: name = NULL,
+            indexdef: text = session.naming().index_definition(&index, false)?,
+        }
+        table 2601 pg_am of Server for (oid, name) in ([(HEAP, "heap")].into_iter().chain(METHODS)) {
+            oid: oid = oid,
+            amname: name = name,
+            amhandler: regproc = 0,
+            amtype: char = if oid == HEAP { "t" } else { "i" },
+        }
+        table 2616 pg_opclass of Server
+            for (method, class) in (METHODS.iter().flat_map(|it| (0..OPERATOR_CLASSES.len()).map(|class| (*it, class)))) {
+            oid: oid = class_oid(method.1, class),
+            opcmethod: oid = method.0,
+            opcname: name = OPERATOR_CLASSES[class].0,
+            opcnamespace: oid = PG_CATALOG,
+            opcowner: oid = SUPERUSER_ID,
+            opcfamily: oid = 0,
+            opcintype: oid = OPERATOR_CLASSES[class].1,
+            opcdefault: bool = OPERATOR_CLASSES[class].2,
+            opckeytype: oid = 0,
+        }
+    }
 }
 
 pub fn method_oid(name: &str) -> u32 {

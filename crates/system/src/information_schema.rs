@@ -76,7 +76,6 @@ pub fn declare(list: &mut Vec<Declaration>) {
             table_name: name = table.name,
             column_name: name = column,
         }
-
         view 13013 character_sets of Server for () in ([()]) {
             character_set_catalog: name = NULL,
             character_set_schema: name = NULL,

@@ -28,6 +28,7 @@ mod partitions;
 mod privileges;
 mod procedures;
 mod relations;
+mod replication;
 mod roles;
 mod routines;
 mod rules;
@@ -52,6 +53,7 @@ use self::listing::Listing;
 pub use self::metrics::metrics;
 pub use self::mutable::warn_of_mutable_expressions;
 pub use self::open_statements::{CursorInfo, PreparedInfo};
+pub use self::replication::require_replication;
 pub use self::session_catalog::{ReadLog, SessionCatalog};
 pub use self::settings::{SessionSettings, SettingInfo};
 
@@ -75,6 +77,7 @@ static DECLARATIONS: LazyLock<BTreeMap<u64, Declaration>> = LazyLock::new(|| {
     open_statements::declare(&mut list);
     partitions::declare(&mut list);
     relations::declare(&mut list);
+    replication::declare(&mut list);
     roles::declare(&mut list);
     routines::declare(&mut list);
     procedures::declare(&mut list);

@@ -13,82 +13,82 @@ pub const PG_SHADOW: u64 = 12005;
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, PG_CATALOG, session, object;
-            table 1260 pg_authid of Roles for role in (object.item.role()) {
-                oid: oid = object.id,
-                rolname: name = object.name,
-                rolsuper: bool = role.has(Attribute::Superuser),
-                rolinherit: bool = role.has(Attribute::Inherit),
-                rolcreaterole: bool = role.has(Attribute::CreateRole),
-                rolcreatedb: bool = role.has(Attribute::CreateDatabase),
-                rolcanlogin: bool = role.has(Attribute::Login),
-                rolreplication: bool = role.has(Attribute::Replication),
-                rolbypassrls: bool = role.has(Attribute::BypassRowSecurity),
-                rolconnlimit: int4 = role.connection_limit.map_or(-1, i64::from),
-                rolpassword: text = role.password.as_ref().map(|it| it.reveal()),
-                rolvaliduntil: timestamptz = role.valid_until.map(Datum::Timestamp),
-            }
-            view 12000 pg_roles of Roles for role in (object.item.role()) {
-                rolname: name = object.name,
-                rolsuper: bool = role.has(Attribute::Superuser),
-                rolinherit: bool = role.has(Attribute::Inherit),
-                rolcreaterole: bool = role.has(Attribute::CreateRole),
-                rolcreatedb: bool = role.has(Attribute::CreateDatabase),
-                rolcanlogin: bool = role.has(Attribute::Login),
-                rolreplication: bool = role.has(Attribute::Replication),
-                rolconnlimit: int4 = role.connection_limit.map_or(-1, i64::from),
-                rolpassword: text = "********",
-                rolvaliduntil: timestamptz = role.valid_until.map(Datum::Timestamp),
-                rolbypassrls: bool = role.has(Attribute::BypassRowSecurity),
-                rolconfig: _text = unless_empty(&settings_of(object)),
-                oid: oid = object.id,
-            }
-            view 12014 pg_user of Roles for role in (object.item.role().filter(|it| it.has(Attribute::Login))) {
-                usename: name = object.name,
-                usesysid: oid = object.id,
-                usecreatedb: bool = role.has(Attribute::CreateDatabase),
-                usesuper: bool = role.has(Attribute::Superuser),
-                userepl: bool = role.has(Attribute::Replication),
-                usebypassrls: bool = role.has(Attribute::BypassRowSecurity),
-                passwd: text = "********",
-                valuntil: timestamptz = role.valid_until.map(Datum::Timestamp),
-                useconfig: _text = unless_empty(&settings_of(object)),
-            }
-                    view 12005 pg_shadow of Roles for role in (object.item.role().filter(|it| it.has(Attribute::Login))) {
-                usename: name = object.name,
-                usesysid: oid = object.id,
-                usecreatedb: bool = role.has(Attribute::CreateDatabase),
-                usesuper: bool = role.has(Attribute::Superuser),
-                userepl: bool = role.has(Attribute::Replication),
-                usebypassrls: bool = role.has(Attribute::BypassRowSecurity),
-                passwd: text = role.password.as_ref().map(|it| it.reveal()),
-                valuntil: timestamptz = role.valid_until.map(Datum::Timestamp),
-                useconfig: _text = unless_empty(&settings_of(object)),
-            }
-    view 12010 pg_group of Roles for _ in (object.item.role().filter(|it| !it.has(Attribute::Login))) {
-                groname: name = object.name,
-                grosysid: oid = object.id,
-                grolist: _oid = Vec::from_iter((session.catalog.roles())
-                    .filter_map(|(member, role)| role.member_of.contains_key(&object.id).then_some(member.id))),
-            }
-            table 1261 pg_auth_members of Roles for (group, how) in (object.item.role().into_iter().flat_map(|it| &it.member_of)) {
-                roleid: oid = group,
-                member: oid = object.id,
-                grantor: oid = how.grantor,
-                admin_option: bool = how.is_admin,
-            }
-            table 2964 pg_db_role_setting of Shared for settings in (Some(settings_of(object)).filter(|it| !it.is_empty())) {
-                setdatabase: oid = if object.item.role().is_some() { ObjectId(0) } else { object.id },
-                setrole: oid = if object.item.role().is_some() { object.id } else { ObjectId(0) },
-                setconfig: _text = settings,
-            }
-            table 826 pg_default_acl of Homes for defaults in (&object.rights.defaults) {
-                oid: oid = defaults.id,
-                defaclrole: oid = defaults.creator,
-                defaclnamespace: oid = if object.parent.is_some() { object.id } else { ObjectId(0) },
-                defaclobjtype: char = defaults.class.letter(),
-                defaclacl: _aclitem = session.acl(Some(&defaults.grants)),
-            }
+        table 1260 pg_authid of Roles for role in (object.item.role()) {
+            oid: oid = object.id,
+            rolname: name = object.name,
+            rolsuper: bool = role.has(Attribute::Superuser),
+            rolinherit: bool = role.has(Attribute::Inherit),
+            rolcreaterole: bool = role.has(Attribute::CreateRole),
+            rolcreatedb: bool = role.has(Attribute::CreateDatabase),
+            rolcanlogin: bool = role.has(Attribute::Login),
+            rolreplication: bool = role.has(Attribute::Replication),
+            rolbypassrls: bool = role.has(Attribute::BypassRowSecurity),
+            rolconnlimit: int4 = role.connection_limit.map_or(-1, i64::from),
+            rolpassword: text = role.password.as_ref().map(|it| it.reveal()),
+            rolvaliduntil: timestamptz = role.valid_until.map(Datum::Timestamp),
         }
+        view 12000 pg_roles of Roles for role in (object.item.role()) {
+            rolname: name = object.name,
+            rolsuper: bool = role.has(Attribute::Superuser),
+            rolinherit: bool = role.has(Attribute::Inherit),
+            rolcreaterole: bool = role.has(Attribute::CreateRole),
+            rolcreatedb: bool = role.has(Attribute::CreateDatabase),
+            rolcanlogin: bool = role.has(Attribute::Login),
+            rolreplication: bool = role.has(Attribute::Replication),
+            rolconnlimit: int4 = role.connection_limit.map_or(-1, i64::from),
+            rolpassword: text = "********",
+            rolvaliduntil: timestamptz = role.valid_until.map(Datum::Timestamp),
+            rolbypassrls: bool = role.has(Attribute::BypassRowSecurity),
+            rolconfig: _text = unless_empty(&settings_of(object)),
+            oid: oid = object.id,
+        }
+        view 12014 pg_user of Roles for role in (object.item.role().filter(|it| it.has(Attribute::Login))) {
+            usename: name = object.name,
+            usesysid: oid = object.id,
+            usecreatedb: bool = role.has(Attribute::CreateDatabase),
+            usesuper: bool = role.has(Attribute::Superuser),
+            userepl: bool = role.has(Attribute::Replication),
+            usebypassrls: bool = role.has(Attribute::BypassRowSecurity),
+            passwd: text = "********",
+            valuntil: timestamptz = role.valid_until.map(Datum::Timestamp),
+            useconfig: _text = unless_empty(&settings_of(object)),
+        }
+        view 12005 pg_shadow of Roles for role in (object.item.role().filter(|it| it.has(Attribute::Login))) {
+            usename: name = object.name,
+            usesysid: oid = object.id,
+            usecreatedb: bool = role.has(Attribute::CreateDatabase),
+            usesuper: bool = role.has(Attribute::Superuser),
+            userepl: bool = role.has(Attribute::Replication),
+            usebypassrls: bool = role.has(Attribute::BypassRowSecurity),
+            passwd: text = role.password.as_ref().map(|it| it.reveal()),
+            valuntil: timestamptz = role.valid_until.map(Datum::Timestamp),
+            useconfig: _text = unless_empty(&settings_of(object)),
+        }
+        view 12010 pg_group of Roles for _ in (object.item.role().filter(|it| !it.has(Attribute::Login))) {
+            groname: name = object.name,
+            grosysid: oid = object.id,
+            grolist: _oid = Vec::from_iter((session.catalog.roles())
+                    .filter_map(|(member, role)| role.member_of.contains_key(&object.id).then_some(member.id))),
+        }
+        table 1261 pg_auth_members of Roles for (group, how) in (object.item.role().into_iter().flat_map(|it| &it.member_of)) {
+            roleid: oid = group,
+            member: oid = object.id,
+            grantor: oid = how.grantor,
+            admin_option: bool = how.is_admin,
+        }
+        table 2964 pg_db_role_setting of Shared for settings in (Some(settings_of(object)).filter(|it| !it.is_empty())) {
+            setdatabase: oid = if object.item.role().is_some() { ObjectId(0) } else { object.id },
+            setrole: oid = if object.item.role().is_some() { object.id } else { ObjectId(0) },
+            setconfig: _text = settings,
+        }
+        table 826 pg_default_acl of Homes for defaults in (&object.rights.defaults) {
+            oid: oid = defaults.id,
+            defaclrole: oid = defaults.creator,
+            defaclnamespace: oid = if object.parent.is_some() { object.id } else { ObjectId(0) },
+            defaclobjtype: char = defaults.class.letter(),
+            defaclacl: _aclitem = session.acl(Some(&defaults.grants)),
+        }
+    }
     relations! { list, INFORMATION_SCHEMA, session, object;
         view 13011 enabled_roles of Roles for () in (session.authority().acts_as(object.id).then_some(())) {
             role_name: name = object.name,

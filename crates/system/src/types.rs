@@ -76,7 +76,7 @@ pub fn declare(list: &mut Vec<Declaration>) {
             enumsortorder: float4 = place as f32,
             enumlabel: name = &label.text,
         }
-                table 3541 pg_range of Server for subtype in (freshet_repr::range::Subtype::ALL) {
+        table 3541 pg_range of Server for subtype in (freshet_repr::range::Subtype::ALL) {
             rngtypid: oid = Type::Range(subtype).oid(),
             rngsubtype: oid = subtype.ty().oid(),
             rngmultitypid: oid = Type::Multirange(subtype).oid(),
@@ -92,7 +92,6 @@ pub fn declare(list: &mut Vec<Declaration>) {
             cfgowner: oid = SUPERUSER_ID,
             cfgparser: oid = DEFAULT_PARSER,
         }
-
     }
 }
 

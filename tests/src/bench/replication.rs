@@ -9,7 +9,7 @@ use super::report::{Figure, Reach, Unfinished, grouped};
 use super::{Bench, POSTGRES_SETTINGS, Session, check_rows, percentile, timed};
 use crate::{Endpoint, Postgres, Server, source_sql};
 
-const TOTALS: &str = "SELECT account, count(*), sum(amount) FROM payments GROUP BY account";
+pub const TOTALS: &str = "SELECT account, count(*), sum(amount) FROM payments GROUP BY account";
 
 enum Subscriber {
     Freshet(Server),
@@ -25,15 +25,16 @@ impl Subscriber {
     }
 
     fn subscription(&self, upstream: Endpoint) -> Vec<String> {
-        let link =
-            format!("host=127.0.0.1 port={} user=freshet dbname=freshet", upstream.address.port());
         match self {
             Subscriber::Freshet(_) => {
                 vec![source_sql(upstream) + "; CREATE TABLE payments FROM SOURCE s"]
             }
             Subscriber::Postgres(_) => vec![
                 TABLE.to_owned(),
-                format!("CREATE SUBSCRIPTION s CONNECTION '{link}' PUBLICATION p"),
+                format!(
+                    "CREATE SUBSCRIPTION s CONNECTION {} PUBLICATION p",
+                    crate::link_to(upstream)
+                ),
             ],
         }
     }
@@ -55,7 +56,7 @@ impl Subscriber {
     }
 }
 
-fn insertion(first: usize, last: usize) -> String {
+pub fn insertion(first: usize, last: usize) -> String {
     format!(
         "INSERT INTO payments SELECT id, id % 10000, id * 31 % 500000 / 100.0, date '2024-01-01' + id % 366, 'Payment ' || id
          FROM generate_series({first}, {last}) id"
@@ -63,7 +64,7 @@ fn insertion(first: usize, last: usize) -> String {
 }
 
 /// Asks until `sql` has a row.
-fn poll(bench: &Bench, session: &mut Session, sql: &str, pause: Duration) -> Result<()> {
+pub fn poll(bench: &Bench, session: &mut Session, sql: &str, pause: Duration) -> Result<()> {
     let deadline = Instant::now() + bench.time_limit();
     while session.rows(sql)?.is_empty() {
         if Instant::now() > deadline {

@@ -176,6 +176,12 @@ impl Binder<'_> {
         }));
         let (collation, first) =
             (self.names.common_collation(&arguments.values)?, types.first().cloned());
+        // Its fields come from text, which must pass their domains.
+        let populated = arguments
+            .values
+            .first()
+            .filter(|_| matches!(&*call.name, "json_populate_record" | "jsonb_populate_record"));
+        let populated = populated.map(|base| base.column(""));
         let scalars = self.typing().coerce_all(arguments.values, &types)?;
         let typed = |scalars: Vec<Scalar>| -> Vec<Typed> {
             let parts = scalars.into_iter().zip(types).zip(given);
@@ -201,6 +207,8 @@ impl Binder<'_> {
                 self.names.apply_under(collation, routine, first.as_ref(), scalars)?
             }
         };
+        let scalar =
+            populated.iter().fold(scalar, |scalar, base| self.names.catalog.checked(scalar, base));
         Ok(Typed::new(scalar, returns, position))
     }
 

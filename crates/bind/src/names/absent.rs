@@ -1,6 +1,6 @@
 //! PostgreSQL's types and functions that Freshet lacks. They fail as unsupported, not as unknown.
 
-const TYPES: &str = "box circle line lseg ltxtquery money path pg_lsn pg_snapshot point polygon \
+const TYPES: &str = "box circle line lseg ltxtquery money path pg_snapshot point polygon \
     regdictionary txid_snapshot
  xml";
 

@@ -15,8 +15,7 @@ const ANY_ARRAY: u32 = 2277;
 const ANY_ENUM: u32 = 3500;
 
 /// Types that do not exist here, but that tools name as a `regtype` to tell them from others.
-pub const NAMED_TYPES: [(u32, &str); 4] =
-    [(142, "xml"), (600, "point"), (790, "money"), (3220, "pg_lsn")];
+pub const NAMED_TYPES: [(u32, &str); 3] = [(142, "xml"), (600, "point"), (790, "money")];
 
 /// The types that only signatures have.
 pub const PSEUDO_TYPES: [(u32, &str); 12] = [
@@ -68,7 +67,12 @@ static ROUTINES: LazyLock<Routines> = LazyLock::new(|| {
         let read_from = |source| [vec![source], codec_options(&ty)].concat();
         let codecs = [
             ("in", read_from(CSTRING), oid, Volatility::of_input(&ty)),
-            ("out", vec![oid], CSTRING, Volatility::of_output(&ty)),
+            (
+                "out",
+                vec![oid],
+                CSTRING,
+                if ty == Type::Bytea { Volatility::Immutable } else { Volatility::of_output(&ty) },
+            ),
             ("recv", read_from(INTERNAL), oid, binary_volatility(&ty)),
             ("send", vec![oid], Type::Bytea.oid(), binary_volatility(&ty)),
         ];
@@ -109,7 +113,9 @@ fn codec_stem(ty: &Type) -> String {
     match ty {
         Array(_) => "array_".to_owned(),
         Bool | Int2 | Int4 | Int8 | Float4 | Float8 | Oid | Bytea | Unknown | Char | Reg(_)
-        | Int2Vector | OidVector | AclItem | Xid | Xid8 | Tid | RefCursor => ty.catalog_name(),
+        | Int2Vector | OidVector | AclItem | Xid | Xid8 | Lsn | Tid | RefCursor => {
+            ty.catalog_name()
+        }
         _ if ty.is_string() => ty.catalog_name(),
         _ => format!("{}_", ty.catalog_name()),
     }

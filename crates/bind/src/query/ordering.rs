@@ -166,8 +166,7 @@ impl Binder<'_> {
             let mut targets = binder.star(&Default::default(), Position::default())?;
             let mut order = Vec::new();
             for (key, position) in binder.order_by(tail.order_by, &mut targets)? {
-                let is_column = targets.iter().any(|field|
-                field.value.scalar == *key.value.uncollated());
+                let is_column = targets.iter().any(|field| field.value.scalar == *key.value.uncollated());
                 let is_call = |slot: &Slot| slot.is_aggregate() || slot.is_window();
                 if !is_column && !any_expression {
                     let error = error!(FEATURE_NOT_SUPPORTED, "invalid UNION/INTERSECT/EXCEPT ORDER BY clause")

@@ -43,6 +43,8 @@ pub enum Clause {
     AsOf,
     Policy,
     TriggerCondition,
+    Publication,
+    Webhook,
     MergeCondition,
 }
 
@@ -85,6 +87,8 @@ impl Clause {
             Clause::Subscript => "subscripts of target columns",
             Clause::Policy => "policy expressions",
             Clause::TriggerCondition => "trigger WHEN conditions",
+            Clause::Publication => "publication WHERE expressions",
+            Clause::Webhook => "webhook expressions",
             Clause::MergeCondition => "MERGE WHEN conditions",
             Clause::AsOf => "AS OF and UP TO",
         }
@@ -128,6 +132,8 @@ impl Clause {
             | Clause::Shape
             | Clause::Call
             | Clause::TriggerCondition
+            | Clause::Publication
+            | Clause::Webhook
             | Clause::Subscript
             | Clause::Execute => Some(self.name().trim_end_matches('s')),
             Clause::AsOf => Some("AS OF or UP TO"),

@@ -25,6 +25,13 @@ impl Default for Ctype {
     }
 }
 
+#[expect(clippy::derivable_impls, reason = "`forms!` takes no attribute on a variant")]
+impl Default for ReplicaIdentity {
+    fn default() -> ReplicaIdentity {
+        ReplicaIdentity::Default
+    }
+}
+
 impl Object {
     /// Its id and what it depends on, if it is a type.
     pub fn as_type(&self) -> Option<(ObjectId, &[ObjectId])> {
@@ -36,7 +43,8 @@ forms! {
     struct Object {
         id: ObjectId, parent: Option<ObjectId>, name: String, create_sql: String,
         depends_on: Vec<ObjectId>, comments: Comments, rights: Rights, item: Item,
-        paused_at: Option<i64>
+        paused_at: Option<i64>,
+        #[serde(default, skip_serializing_if = "is_default")] identity: ReplicaIdentity
     }
     struct Comments { own: Option<String>, columns: BTreeMap<i16, String>, constraint: Option<String> }
     enum Item {
@@ -49,15 +57,34 @@ forms! {
         Sequence(it: Sequence), Type(it: Box<UserType>), Extension,
         Configuration(it: BTreeMap<String, String>),
         Domain(it: Box<Domain>), Routine(it: Box<Routine>), Trigger(it: Box<Trigger>), Policy(it: Box<Policy>),
+        Publication(it: Publication), PublicationMember(it: Box<PublicationMember>), Webhook(it: Box<Webhook>),
         #[serde(skip)] System(it: SystemRelation)
     }
 }
 
+// Publications and webhooks.
+forms! {
+    struct Webhook {
+        clauses: String, format: BodyFormat, columns: Vec<i16>, headers: Vec<String>, check: Scalar,
+        secrets: Vec<WebhookSecret>, key: Option<Scalar>, retention: Option<u64>
+    }
+    struct WebhookSecret { secret: ObjectId, is_bytes: bool }
+    enum BodyFormat { Json, JsonArray, Text, Bytes }
+    struct Publication {
+        all_tables: Option<u64>, schemas: Vec<PublishedSchema>, actions: Vec<PublishedAction>, is_via_root: bool
+    }
+    struct PublishedSchema { id: ObjectId, schema: ObjectId, since: u64 }
+    enum PublishedAction { Insert, Update, Delete, Truncate }
+    struct PublicationMember { publication: ObjectId, columns: Vec<i16>, filter: Option<Definition>, since: u64 }
+    #[derive(PartialEq)]
+    enum ReplicaIdentity { Default, Full, Nothing, Index(it: ObjectId) }
+}
+
 // Databases, roles, privileges and clusters.
 forms! {
-            #[derive(PartialEq)]
+    #[derive(PartialEq)]
     enum Ctype { Ascii, Unicode }
-struct Database {
+    struct Database {
         settings: BTreeMap<String, String>, connection_limit: Option<u32>, allows_connections: bool,
         is_template: bool, #[serde(default, skip_serializing_if = "is_default")]
                 ctype: Ctype,
@@ -152,8 +179,7 @@ forms! {
         method: Option<String>, parts: Vec<PartForm>, include: Vec<usize>, predicate: Option<Scalar>,
         options: Vec<String>
     }
-
-struct PartForm {
+    struct PartForm {
         operator_class: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")] excludes: Option<String>,
         descending: bool, nulls_first: bool }

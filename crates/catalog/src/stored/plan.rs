@@ -159,6 +159,5 @@ forms! {
     struct UserRoutine { id: ObjectId, name: String, package: Option<Package> }
     struct Package { entries: Vec<Entry>, objects: Vec<ObjectId> }
     enum Volatility { Immutable, Pinnable, Stable, Volatile }
-
     enum Comparison { Eq, NotEq, Lt, LtEq, Gt, GtEq, NotDistinct }
 }

@@ -148,10 +148,16 @@ fn checksums(
     let mut sums = Vec::new();
     for leaf in leaves.into_iter().filter(|it| follower.need_of(it) == Need::Audit) {
         let locked = lock(client, replica, leaf)?;
+        let text = format!("ROW({})::text", locked.columns);
+        let bytes = if client.is_freshet {
+            format!("convert_to({text}, 'UTF8')")
+        } else {
+            format!("textsend({text})")
+        };
         let sql = format!(
-            "SELECT coalesce(sum(('x' || encode(substr(sha256(textsend(ROW({})::text)), 1, 8), 'hex'))::bit(64)::int8), 0)
+            "SELECT coalesce(sum(('x' || encode(substr(sha256({bytes}), 1, 8), 'hex'))::bit(64)::int8), 0)
              FROM {}",
-            locked.columns, locked.rows
+            locked.rows
         );
         let theirs = client.value(&sql, 0)?.and_then(|it| it.parse().ok());
         sums.push((locked.leaf, theirs.ok_or_else(|| garbled("a checksum"))?, 0));

@@ -101,13 +101,28 @@ pub struct Visibility {
     running: Vec<u32>,
 }
 
+/// The parts of the query that differ. A Freshet's transactions are numbered by their times, and its views have keys but no index.
+const OF_POSTGRES: [&str; 3] = ["pg_current_snapshot()::text", "relreplident = 'f'", ""];
+const OF_FRESHET: [&str; 3] = [
+    "format('0:%s:', (extract(epoch FROM mz_now()) * 1e6)::int8 + 1)",
+    "NOT EXISTS (SELECT FROM freshet_catalog.replica_identities WHERE id = c.oid)",
+    "UNION ALL SELECT false, true, columns FROM freshet_catalog.replica_identities WHERE id = c.oid",
+];
+
 impl Rows {
     pub fn read(client: &mut Client, publication: &str, roots: &[u32]) -> Result<Rows> {
         let roots = Vec::from_iter(roots.iter().map(u32::to_string)).join(",");
         // Planning it takes several times as long as running it.
         if !std::mem::replace(&mut client.has_survey, true) {
-            client
-                .query(concat!("PREPARE survey (name, oid[]) AS\n", include_str!("catalog.sql")))?;
+            let [snapshot, is_full, other_keys] =
+                if client.is_freshet { OF_FRESHET } else { OF_POSTGRES };
+            let sql = format!(
+                include_str!("catalog.sql"),
+                snapshot = snapshot,
+                is_full = is_full,
+                other_keys = other_keys
+            );
+            client.query(&format!("PREPARE survey (name, oid[]) AS\n{sql}"))?;
         }
         let json = client
             .value(&format!("EXECUTE survey ({}, '{{{roots}}}')", quote_string(publication)), 0)?;

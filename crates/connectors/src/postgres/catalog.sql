@@ -29,7 +29,7 @@ WITH RECURSIVE publication AS (
     GROUP BY start
 ), relation AS (
     SELECT root::int8, c.oid::int8, nspname AS schema, relname AS name, relkind AS kind,
-           relispartition AS is_partition, relpersistence = 'p' AS is_logged, relreplident = 'f' AS is_full,
+           relispartition AS is_partition, relpersistence = 'p' AS is_logged, {is_full} AS is_full,
            relfilenode::int8 AS file, relnatts AS last_number, path, is_listed, is_filtered,
            (SELECT coalesce(json_agg(a), '[]') FROM (
                 SELECT attnum AS number, attname AS name, a.xmin::text AS version, atttypid::int8 AS type_oid,
@@ -43,7 +43,8 @@ WITH RECURSIVE publication AS (
                 SELECT indisprimary AS is_primary,
                        indisreplident OR (indisprimary AND relreplident = 'd') AS is_identity,
                        (indkey::int2[])[:indnkeyatts - 1] AS numbers
-                FROM pg_index WHERE indrelid = c.oid AND indimmediate AND (indisprimary OR indisreplident)) i) AS keys
+                FROM pg_index WHERE indrelid = c.oid AND indimmediate AND (indisprimary OR indisreplident)
+                {other_keys}) i) AS keys
     FROM down JOIN pg_class c ON c.oid = down.oid JOIN pg_namespace n ON n.oid = relnamespace
     JOIN lineage ON start = c.oid
 ), used (whole, oid) AS (
@@ -65,6 +66,6 @@ WITH RECURSIVE publication AS (
 )
 SELECT json_build_object(
     'publication', (SELECT to_json(publication) FROM publication),
-    'snapshot', pg_current_snapshot()::text,
+    'snapshot', {snapshot},
     'relations', ARRAY(SELECT to_json(relation) FROM relation),
     'types', ARRAY(SELECT to_json(type) FROM type))

@@ -32,6 +32,8 @@ pub struct Client {
     pub patience: Duration,
     /// Whether the query of the catalog is prepared.
     pub has_survey: bool,
+    /// Whether the server is another Freshet, which publishes views too.
+    pub is_freshet: bool,
 }
 
 pub type TextRow = Vec<Option<String>>;
@@ -64,6 +66,7 @@ impl Client {
             interrupt,
             patience: PATIENCE,
             has_survey: false,
+            is_freshet: false,
         };
         client.tcp().set_read_timeout(Some(Interrupt::POLL)).map_err(broken).map(|()| client)
     }

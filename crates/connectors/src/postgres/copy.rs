@@ -54,7 +54,8 @@ pub fn lock(client: &mut Client, replica: &Replica, leaf: Leaf) -> Result<Locked
         Some(name) => format!("ONLY {name}"),
         None => format!("{root} WHERE tableoid = '{oid}' AND ({bounds})"),
     };
-    let followed = leaf.columns.iter().filter(|it| it.followed.is_some());
+    // A Freshet's snapshot has its catalog too.
+    let followed = leaf.columns.iter().filter(|it| it.followed.is_some() && !client.is_freshet);
     let named = String::from_iter(followed.map(|it| {
         let (number, name) = (it.number, quote_string(&it.name));
         format!(" AND (pg_identify_object_as_address('pg_class'::regclass, '{oid}', {number})).object_names[3] = {name}")
@@ -79,10 +80,12 @@ pub fn copy(
     intake: &mut Intake<'_>,
     (progress, copied): (&SourceProgress, &mut Copied),
 ) -> Result<Result<()>> {
-    client.start_query(&match name.as_ref().filter(|_| !columns.is_empty()) {
-        Some(name) => format!("COPY {name} ({columns}) TO STDOUT"),
-        None => format!("COPY (SELECT {columns} FROM {rows}) TO STDOUT"),
-    })?;
+    client.start_query(
+        &match name.as_ref().filter(|_| !columns.is_empty() && !client.is_freshet) {
+            Some(name) => format!("COPY {name} ({columns}) TO STDOUT"),
+            None => format!("COPY (SELECT {columns} FROM {rows}) TO STDOUT"),
+        },
+    )?;
     let (table, mut reader) = (Arc::clone(&follower.table), LineReader::default());
     let (named, needs_identity) =
         (leaf.identity_in(&follower.replica), table.key.is_empty() || !is_empty);

@@ -74,7 +74,10 @@ pub fn connect(access: &Access, purpose: Purpose, interrupt: &Interrupt) -> Resu
         }
         outcome => outcome,
     }?;
-    client.query(LATER_SETTINGS).map(|_| client)
+    client.query(LATER_SETTINGS)?;
+    client.is_freshet =
+        client.value("SELECT version()", 0)?.is_some_and(|it| it.contains("Freshet"));
+    Ok(client)
 }
 
 fn log_in(

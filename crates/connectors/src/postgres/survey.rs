@@ -129,7 +129,10 @@ impl Survey {
     ) -> Result<Leaf> {
         let (Publication { name, oid, version, has_all_tables, has_generated, .. }, title) =
             (&self.publication, leaf.title());
-        if leaf.kind != 'r' || !leaf.is_logged || !(leaf.is_listed || *has_all_tables) {
+        if !matches!(leaf.kind, 'r' | 'm')
+            || !leaf.is_logged
+            || !(leaf.is_listed || *has_all_tables)
+        {
             let hint = "Add it to the publication, which takes only logged tables.";
             return Err(unfit(format!("{title} is not in publication \"{name}\""), hint));
         }
@@ -245,9 +248,10 @@ pub fn find_tables(client: &mut Client, publication: &str, wanted: Wanted<'_>) -
         }
         Wanted::Table([]) => "false".to_owned(),
     };
+    let kinds = if client.is_freshet { "'r', 'p', 'm'" } else { "'r', 'p'" };
     let rows = client.query(&format!(
         "SELECT c.oid, nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-         WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND {is_candidate} ORDER BY 1"
+         WHERE relkind IN ({kinds}) AND relpersistence <> 't' AND {is_candidate} ORDER BY 1"
     ))?;
     match (wanted, rows.len()) {
         (Wanted::Table(name), 0) => {

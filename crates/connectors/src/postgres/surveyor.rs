@@ -63,10 +63,19 @@ impl Surveyor {
                        SELECT CASE WHEN lsn <= pg_current_wal_flush_lsn() THEN lsn
                                    ELSE pg_logical_emit_message(true, 'freshet', ''::text) END
                        FROM pg_current_wal_insert_lsn() lsn) END";
-        parse_lsn(&self.client()?.value(sql, 0)?.unwrap_or_default())
+        let client = self.client()?;
+        parse_lsn(
+            &client
+                .value(if client.is_freshet { "SELECT pg_current_wal_lsn()" } else { sql }, 0)?
+                .unwrap_or_default(),
+        )
     }
 
     pub fn sample(&mut self, slot: &str) -> Result<Sample> {
+        // Its sender is never silent for long.
+        if self.client()?.is_freshet {
+            return Ok(Sample { end: self.mark()?, is_decoding: false });
+        }
         let rows = self.client()?.query(&format!(
             "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,
                     EXISTS (SELECT FROM pg_replication_slots, pg_stat_get_activity(active_pid)

@@ -40,6 +40,7 @@ impl<'a> NextState<'a> {
             self.news.append(effects.news);
             (self.world, leaves) = (Arc::new(effects.world), effects.leaves);
             self.coordinator.connectors.hold_for_new_sinks(&operations, &self.world);
+            self.coordinator.slots.follow_catalog(&self.world, time);
         }
         leaves.iter().for_each(|(leaf, unions)| self.batch.leave_unions(time, leaf, unions));
         for (id, changes) in changes {

@@ -133,6 +133,9 @@ impl<'a> Group<'a> {
         // Under one lock, so that a cluster hears of a time before any peek at that time does,
         // and produces nothing for a time that a new snapshot would not have.
         let mut registry = coordinator.registry.lock();
+        if !Arc::ptr_eq(&registry.world, &self.next.world) {
+            std::mem::take(&mut registry.world_end).get_or_init(|| self.published + 1);
+        }
         (registry.time, self.published) = (self.next.time, self.next.time);
         let replaced = std::mem::replace(&mut registry.world, Arc::clone(&self.next.world));
         coordinator.clusters.publish(self.next.time, &tables, std::mem::take(&mut self.next.news));

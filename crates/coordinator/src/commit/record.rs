@@ -46,6 +46,7 @@ impl Commit {
         let mut split = |write: TableWrite| (write.shard.id, write.into_changes(&mut stages));
         let record = |writes: Vec<TableWrite>| {
             let time = clock.next();
+            operations.iter_mut().for_each(|it| it.date_publications(time));
             Record {
                 time,
                 operations: set_sink_starts(std::mem::take(&mut operations), time),

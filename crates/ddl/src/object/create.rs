@@ -115,7 +115,9 @@ pub fn with_owner(draft: &Draft<'_>, object: Object, mut owner: ObjectId) -> Obj
     | Item::Check(_)
     | Item::ForeignKey(_)
     | Item::Trigger(_)
-    | Item::Policy(_) = object.item
+    | Item::Policy(_)
+    | Item::PublicationMember(_)
+    | Item::Webhook(_) = object.item
     {
         return object;
     }

@@ -36,7 +36,8 @@ fn cascaded_objects<'a>(
         let subsource = object.item.origin().filter(|it| it.kind() == "subsource");
         let owner = on.or(object.attached_to().next()).or(subsource.and_then(Origin::source));
         let owner = owner.or(object.item.partition().map(|it| it.parent));
-        owner.is_some_and(|owner| doomed.contains(&owner))
+        let publication = object.item.publication_member().map(|it| it.publication);
+        owner.into_iter().chain(publication).any(|owner| doomed.contains(&owner))
     };
     let mut seen = BTreeSet::from_iter(roots.iter().copied());
     let mut found = Vec::new();

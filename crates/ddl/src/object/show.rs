@@ -43,8 +43,10 @@ pub fn objects_of<'a>(
     };
     let is_listed = |object: &&Object| {
         object.item.kind() == kind.word()
-            && (!matches!(kind, ObjectKind::Schema | ObjectKind::Extension)
-                || catalog.is_in(draft.session.database, object))
+            && (!matches!(
+                kind,
+                ObjectKind::Schema | ObjectKind::Extension | ObjectKind::Publication
+            ) || catalog.is_in(draft.session.database, object))
             && (!kind.is_in_schema() || object.parent == schema.as_ref().map(|it| it.id))
     };
     Ok(catalog.objects().map(|object| &**object).filter(is_listed).collect())

@@ -102,7 +102,11 @@ fn conversion(
 fn check_unread(draft: &mut Draft<'_>, object: &Object, index: usize) -> Result<()> {
     let table = table_of(object)?;
     let name = &table.columns[index].name;
-    if let Some(view) = views_reading(draft, object, index).first() {
+    // A publication's list of columns does not mind their types.
+    let read = (object.id, object.item.column_number(index));
+    let minds =
+        |it: &Object| it.item.publication_member().is_none() || it.item.reads_column(None, read);
+    if let Some(view) = views_reading(draft, object, index).iter().find(|it| minds(it)) {
         if view.item.is_rule() {
             bail!(
                 FEATURE_NOT_SUPPORTED,

@@ -32,13 +32,18 @@ pub fn sql(naming: Naming<'_>, object: &Object, table: &Table) -> Result<String>
         let (parent, bound) = (qualified_name(naming, it.parent), naming.bound(&it.bound, &naming));
         format!("; ALTER TABLE {parent} ATTACH PARTITION {name} {bound}")
     });
+    let webhook = naming
+        .catalog
+        .webhook_of(object.id)
+        .map(|it| format!("; ALTER TABLE {name} SET WEBHOOK {}", it.1.clauses));
     Ok(format!(
-        "CREATE {}TABLE {name} ({}){}{}{}",
+        "CREATE {}TABLE {name} ({}){}{}{}{}",
         if table.options.unlogged { "UNLOGGED " } else { "" },
         elements.join(", "),
         key.map(|key| format!(" PARTITION BY {key}")).unwrap_or_default(),
         storage_options(table.durable, &table.options.storage),
-        attachment.unwrap_or_default()
+        attachment.unwrap_or_default(),
+        webhook.unwrap_or_default()
     ))
 }
 

@@ -56,21 +56,31 @@ pub fn tune(draft: &mut Draft<'_>, object: &Object, tuning: &Tuning, is_only: bo
                 down_the_tree(draft, object.id, &mut |draft, table| switch(draft, table))
             };
         }
-        Tuning::WithIndex(clause, index) => {
-            if !indexes_of(draft, object).iter().any(|it| it.name == index.value) {
-                bail!(
-                    UNDEFINED_OBJECT,
-                    "index \"{}\" for table \"{}\" does not exist",
-                    index.value,
-                    object.name
-                );
-            }
-            clause
+        Tuning::Identity(identity) => {
+            return crate::publication::set_identity(draft, object, *identity);
         }
+        Tuning::IdentityIndex(name) => {
+            let index = index_named(draft, object, &name.value)?;
+            return crate::publication::set_identity_index(draft, object, &index);
+        }
+        Tuning::ClusterOn(name) => index_named(draft, object, &name.value).map(|_| "CLUSTER ON")?,
         Tuning::Other(clause) => clause,
     };
     draft.notice(format!("{clause} has no effect in Freshet"));
     Ok(())
+}
+
+fn index_named(
+    draft: &mut Draft<'_>,
+    table: &Object,
+    name: &str,
+) -> Result<std::sync::Arc<Object>> {
+    match indexes_of(draft, table).into_iter().find(|it| it.name == name) {
+        Some(index) => Ok(index),
+        None => {
+            bail!(UNDEFINED_OBJECT, "index \"{name}\" for table \"{}\" does not exist", table.name)
+        }
+    }
 }
 
 /// PostgreSQL enforces a foreign key by triggers at both its ends. A partition has those of the

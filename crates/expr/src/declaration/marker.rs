@@ -56,7 +56,6 @@ markers! {
     Int4: i32 = Int as i64, Pattern::Exact(Type::Int4);
     Int8: i64 = Int, Pattern::Exact(Type::Int8);
     Oid: u32 = Int as i64, Pattern::Exact(Type::Oid);
-
     Xid: u32 = Int as i64, Pattern::Exact(Type::Xid);
     Xid8: i64 = Int, Pattern::Exact(Type::Xid8);
     Tid: RowRef<'a> = Parts, Pattern::Exact(Type::Tid);
@@ -88,6 +87,7 @@ markers! {
     RegRole: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Role));
     RegType: u32 = Int as i64, Pattern::Exact(Type::Reg(Registry::Type));
     RegConfig: u32 = Int as i64, Pattern::Exact(Type::RegConfig);
+    Lsn: &'a [u8] = Bytes, Pattern::Exact(Type::Lsn);
     MacAddr: &'a [u8] = Bytes, Pattern::Exact(Type::MacAddr);
     MacAddr8: &'a [u8] = Bytes, Pattern::Exact(Type::MacAddr8);
     Bit: &'a str = Text, Pattern::Exact(Type::Bit);
@@ -95,6 +95,7 @@ markers! {
     JsonPath: &'a str = Text, Pattern::Exact(Type::JsonPath);
     TsQuery: &'a str = Text, Pattern::Exact(Type::TsQuery);
     Lquery: &'a str = Text, Pattern::Exact(Type::Lquery);
+    Int2Vector: Array<'a> = Array, Pattern::Exact(Type::Int2Vector);
     AnyArray: Array<'a> = Array, Pattern::AnyArray;
     AnyCompatibleArray: Array<'a> = Array, Pattern::AnyCompatibleArray;
     Record: RowRef<'a> = Record, Pattern::Record;

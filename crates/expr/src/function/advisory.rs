@@ -52,8 +52,8 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         volatile "pg_advisory_unlock_all" () -> Result<Void> {
             call.context.advisory_lock(LockRequest::UnlockAll).map(|_| "")
         }
-                "hashtextextended" (text: Text, seed: Int8) -> Int8 { lookup3(text.as_bytes(), seed as u64) as i64 }
-    "hashtext" (text: Text) -> Int4 { lookup3(text.as_bytes(), 0) as i32 }
+        "hashtextextended" (text: Text, seed: Int8) -> Int8 { lookup3(text.as_bytes(), seed as u64) as i64 }
+        "hashtext" (text: Text) -> Int4 { lookup3(text.as_bytes(), 0) as i32 }
     }
 }
 

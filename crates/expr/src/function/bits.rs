@@ -18,7 +18,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         }
         explicit "::" (value: Bit) -> Result<Int4> { Ok(number(value, 32, "integer")? as i32) }
         explicit "::" (value: Bit) -> Result<Int8> { number(value, 64, "bigint") }
-
         "||" (left: VarBit, right: VarBit) -> Result<VarBit> { call.bounded_text([left, right].concat()) }
         "&" (left: Bit, right: Bit) -> Result<Bit> { combine(call, "AND", [left, right], |a, b| a && b) }
         "|" (left: Bit, right: Bit) -> Result<Bit> { combine(call, "OR", [left, right], |a, b| a || b) }
@@ -26,7 +25,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "~" (bits: Bit) -> Bit { call.text(String::from_iter(bits.chars().map(|it| digit(it == '0')))) }
         "<<" (bits: Bit, count: Int4) -> Bit { shifted(call, bits, count.into()) }
         ">>" (bits: Bit, count: Int4) -> Bit { shifted(call, bits, -i64::from(count)) }
-
         "length" | "bit_length" (bits: Bit) -> Int4 { bits.len() as i32 }
         "octet_length" (bits: Bit) -> Int4 { bits.len().div_ceil(8) as i32 }
         "bit_count" (bits: Bit) -> Int8 { bits.matches('1').count() as i64 }

@@ -123,105 +123,97 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
 
 fn declare_definitions(list: &mut Vec<Declaration>) {
     functions! { list, call;
-            stable defaults("false") "pg_get_expr" (expression: NodeTree, relation: Oid, pretty: Bool) -> Result<Option<Text>> {
-                definition(call, Defined::Expression(expression), relation, pretty)
-            }
-            stable defaults("false") "pg_get_constraintdef" (constraint: Oid, pretty: Bool) -> Result<Option<Text>> {
-                definition(call, Defined::Constraint, constraint, pretty)
-            }
-            stable "pg_get_indexdef" (index: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::Index { column: 0 }, index, false)
-            }
-            stable "pg_get_indexdef" (index: Oid, column: Int4, pretty: Bool) -> Result<Option<Text>> {
-                definition(call, Defined::Index { column }, index, pretty)
-            }
-            stable defaults("false") "pg_get_viewdef" (view: Oid, pretty: Bool) -> Result<Option<Text>> {
-                definition(call, Defined::View, view, pretty)
-            }
-            stable "pg_get_viewdef" (view: Oid, _wrap_column: Int4) -> Result<Option<Text>> {
-                definition(call, Defined::View, view, true)
-            }
-            stable defaults("false") "pg_get_viewdef" (view: Text, pretty: Bool) -> Result<Option<Text>> {
-                let view = call.context.system_catalog()?.object_id(Registry::Class, view)?;
-                definition(call, Defined::View, view, pretty)
-            }
-            stable defaults("false") "pg_get_ruledef" (rule: Oid, pretty: Bool) -> Result<Option<Text>> {
-                definition(call, Defined::Rule, rule, pretty)
-            }
-            stable "pg_get_function_arguments" | "pg_get_function_identity_arguments" (function: Oid) -> Result<Option<Text>> {
-                let with_defaults = call.name() == "pg_get_function_arguments";
-                definition(call, Defined::Arguments { with_defaults }, function, false)
-            }
-            stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::Result, function, false)
-            }
-            stable "pg_get_functiondef" (function: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::Function, function, false)
-            }
-            stable "pg_get_partkeydef" (table: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::PartitionKey, table, false)
-            }
-            stable "pg_get_partition_constraintdef" (table: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::PartitionConstraint, table, false)
-            }
-            stable defaults("false") "pg_get_triggerdef" (trigger: Oid, pretty: Bool) -> Result<Option<Text>> {
-                definition(call, Defined::Trigger, trigger, pretty)
-            }
-            stable "pg_get_function_sqlbody" (function: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::Body, function, false)
-            }
-            stable "row_security_active" (relation: Oid) -> Result<Bool> {
-                Ok(call.context.system_catalog()?.has_active_policies(relation))
-            }
-            stable "row_security_active" (relation: Text) -> Result<Bool> {
-                let catalog = call.context.system_catalog()?;
-                Ok(catalog.has_active_policies(catalog.object_id(Registry::Class, relation)?))
-            }
-
-            stable "pg_get_statisticsobjdef"
-    (object: Oid) -> Result<Option<Text>> { definition(call, Defined::Statistics
-    , object, false) }
-            stable "pg_get_statisticsobjdef_columns"
-    (object: Oid) -> Result<Option<Text>> {
-                definition(call, Defined::StatisticsColumns
-    , object, false)
-            }
-            stable "pg_statistics_obj_is_visible"
-    (object: Oid) -> Result<Option<Bool>> {
-                Ok(definition(call, Defined::Statistics
-    , object, false)?.map(|_| true))
-            }
-            stable "pg_relation_is_updatable" (relation: RegClass, with_triggers: Bool) -> Result<Int4> {
-                Ok(call.context.system_catalog()?.updatable_events(relation, None, with_triggers))
-            }
-            stable "pg_column_is_updatable" (relation: RegClass, column: Int2, with_triggers: Bool) -> Result<Bool> {
-                Ok(call.context.system_catalog()?.updatable_events(relation, Some(column), with_triggers) & 20 == 20)
-            }
-            stable "pg_postmaster_start_time" | "pg_conf_load_time" () -> Result<TimestampTz> {
-                Ok(call.context.system_catalog()?.server_start())
-            }
-            stable "pg_column_size" (value: Any) -> Int4 { crate::aggregate::packed_size(value) as i32 }
-            "information_schema._pg_truetypid" (attribute: Record, ty: Record) -> Option<Oid> {
-                let (Datum::Int(own), Datum::Int(base)) = (field(call, 0, attribute, "atttypid")?, field(call, 1, ty, "typbasetype")?) else { return None };
-                Some(if base == 0 { own } else { base } as u32)
-            }
-            "information_schema._pg_truetypmod" (attribute: Record, ty: Record) -> Option<Int4> {
-                let is_domain = field(call, 1, ty, "typbasetype")? != Datum::Int(0);
-                Int4::from_datum(if is_domain { field(call, 1, ty, "typtypmod")? } else { field(call, 0, attribute, "atttypmod")? })
-            }
-            "information_schema._pg_char_max_length" (ty: Oid, typmod: Int4) -> Option<Int4> {
-                match Type::from_oid(ty).filter(|_| typmod != -1)? {
-                    Type::Bpchar | Type::Varchar => Some(typmod - 4),
-                    Type::Bit | Type::VarBit => Some(typmod),
-                    _ => None,
-                }
-            }
-            // There are no objects of these kinds, so no OID is that of one.
-            stable "pg_conversion_is_visible" | "pg_opfamily_is_visible"
-                | "pg_ts_config_is_visible"
-                | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible" | "pg_ts_template_is_visible"
-                (_object: Oid) -> Option<Bool> { None }
+        stable defaults("false") "pg_get_expr" (expression: NodeTree, relation: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Expression(expression), relation, pretty)
         }
+        stable defaults("false") "pg_get_constraintdef" (constraint: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Constraint, constraint, pretty)
+        }
+        stable "pg_get_indexdef" (index: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Index { column: 0 }, index, false)
+        }
+        stable "pg_get_indexdef" (index: Oid, column: Int4, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Index { column }, index, pretty)
+        }
+        stable defaults("false") "pg_get_viewdef" (view: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::View, view, pretty)
+        }
+        stable "pg_get_viewdef" (view: Oid, _wrap_column: Int4) -> Result<Option<Text>> {
+            definition(call, Defined::View, view, true)
+        }
+        stable defaults("false") "pg_get_viewdef" (view: Text, pretty: Bool) -> Result<Option<Text>> {
+            let view = call.context.system_catalog()?.object_id(Registry::Class, view)?;
+            definition(call, Defined::View, view, pretty)
+        }
+        stable defaults("false") "pg_get_ruledef" (rule: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Rule, rule, pretty)
+        }
+        stable "pg_get_function_arguments" | "pg_get_function_identity_arguments" (function: Oid) -> Result<Option<Text>> {
+            let with_defaults = call.name() == "pg_get_function_arguments";
+            definition(call, Defined::Arguments { with_defaults }, function, false)
+        }
+        stable "pg_get_function_result" (function: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Result, function, false)
+        }
+        stable "pg_get_functiondef" (function: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Function, function, false)
+        }
+        stable "pg_get_partkeydef" (table: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::PartitionKey, table, false)
+        }
+        stable "pg_get_partition_constraintdef" (table: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::PartitionConstraint, table, false)
+        }
+        stable defaults("false") "pg_get_triggerdef" (trigger: Oid, pretty: Bool) -> Result<Option<Text>> {
+            definition(call, Defined::Trigger, trigger, pretty)
+        }
+        stable "pg_get_function_sqlbody" (function: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::Body, function, false)
+        }
+        stable "row_security_active" (relation: Oid) -> Result<Bool> {
+            Ok(call.context.system_catalog()?.has_active_policies(relation))
+        }
+        stable "row_security_active" (relation: Text) -> Result<Bool> {
+            let catalog = call.context.system_catalog()?;
+            Ok(catalog.has_active_policies(catalog.object_id(Registry::Class, relation)?))
+        }
+        stable "pg_get_statisticsobjdef" (object: Oid) -> Result<Option<Text>> { definition(call, Defined::Statistics, object, false) }
+        stable "pg_get_statisticsobjdef_columns" (object: Oid) -> Result<Option<Text>> {
+            definition(call, Defined::StatisticsColumns, object, false)
+        }
+        stable "pg_statistics_obj_is_visible" (object: Oid) -> Result<Option<Bool>> {
+            Ok(definition(call, Defined::Statistics, object, false)?.map(|_| true))
+        }
+        stable "pg_relation_is_updatable" (relation: RegClass, with_triggers: Bool) -> Result<Int4> {
+            Ok(call.context.system_catalog()?.updatable_events(relation, None, with_triggers))
+        }
+        stable "pg_column_is_updatable" (relation: RegClass, column: Int2, with_triggers: Bool) -> Result<Bool> {
+            Ok(call.context.system_catalog()?.updatable_events(relation, Some(column), with_triggers) & 20 == 20)
+        }
+        stable "pg_postmaster_start_time" | "pg_conf_load_time" () -> Result<TimestampTz> {
+            Ok(call.context.system_catalog()?.server_start())
+        }
+        stable "pg_column_size" (value: Any) -> Int4 { crate::aggregate::packed_size(value) as i32 }
+        "information_schema._pg_truetypid" (attribute: Record, ty: Record) -> Option<Oid> {
+            let (Datum::Int(own), Datum::Int(base)) = (field(call, 0, attribute, "atttypid")?, field(call, 1, ty, "typbasetype")?) else { return None };
+            Some(if base == 0 { own } else { base } as u32)
+        }
+        "information_schema._pg_truetypmod" (attribute: Record, ty: Record) -> Option<Int4> {
+            let is_domain = field(call, 1, ty, "typbasetype")? != Datum::Int(0);
+            Int4::from_datum(if is_domain { field(call, 1, ty, "typtypmod")? } else { field(call, 0, attribute, "atttypmod")? })
+        }
+        "information_schema._pg_char_max_length" (ty: Oid, typmod: Int4) -> Option<Int4> {
+            match Type::from_oid(ty).filter(|_| typmod != -1)? {
+                Type::Bpchar | Type::Varchar => Some(typmod - 4),
+                Type::Bit | Type::VarBit => Some(typmod),
+                _ => None,
+            }
+        }
+        // There are no objects of these kinds, so no OID is that of one.
+        stable "pg_conversion_is_visible" | "pg_opfamily_is_visible"
+            | "pg_ts_config_is_visible"
+            | "pg_ts_dict_is_visible" | "pg_ts_parser_is_visible" | "pg_ts_template_is_visible" (_object: Oid) -> Option<Bool> { None }
+    }
 }
 
 /// Of the record that is this argument of the call.
@@ -283,6 +275,9 @@ fn declare_sizes(list: &mut Vec<Declaration>) {
         }
         volatile "pg_stat_statements_reset" (role: Oid, database: Oid, statement: Int8) -> Result<Void> {
             call.context.system_catalog()?.forget_statements(role, database, statement).map(|()| "")
+        }
+        stable "pg_relation_filenode" (relation: RegClass) -> Result<Option<Oid>> {
+            Ok(call.context.system_catalog()?.file_of(relation))
         }
         volatile "pg_indexes_size" (relation: RegClass) -> Result<Option<Int8>> {
             Ok(size(call, relation)?.map(|size| size.indexes))

@@ -17,7 +17,7 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "!~~" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
             Ok(!like::<Characters>(call, text.as_bytes(), pattern.as_bytes())?)
         }
-                lettered "~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
+        lettered "~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {
             like_in_any_case(call, text, pattern)
         }
         lettered "!~~*" for T in [Text, Bpchar] (text: T, pattern: Text) -> Result<Bool> {

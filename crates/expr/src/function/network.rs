@@ -12,7 +12,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         implicit keeps_datum "::" (value: Cidr) -> Inet { value }
         assignment "::" (value: Inet) -> Cidr { value.without_host() }
         assignment "::" for T in [Text, Varchar, Bpchar, Citext] (value: Inet) -> T { call.text(value.text(true)) }
-
         "<<" (inner: Inet, outer: Inet) -> Bool { inner.prefix > outer.prefix && inner.overlaps(outer) }
         "<<=" (inner: Inet, outer: Inet) -> Bool { inner.prefix >= outer.prefix && inner.overlaps(outer) }
         ">>" (outer: Inet, inner: Inet) -> Bool { inner.prefix > outer.prefix && inner.overlaps(outer) }
@@ -28,7 +27,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             combine("subtract", left, right, 0)?;
             (left.address.wrapping_sub(right.address) as i128).try_into().map_err(|_| out_of_range())
         }
-
         "abbrev" (value: Inet) -> Text { call.text(value.text(false)) }
         "abbrev" (value: Cidr) -> Text { call.text(value.abbreviated()) }
         "host" (value: Inet) -> Text { call.text(value.host()) }
@@ -50,7 +48,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let shared = (left.address ^ right.address).leading_zeros() as u8 - (128 - left.width);
             Ok(Network { prefix: shared.min(left.prefix).min(right.prefix), ..left }.without_host())
         }
-
         implicit "::" (value: MacAddr) -> MacAddr8 { call.bytes(widened(value)) }
         implicit "::" (value: MacAddr8) -> Result<MacAddr> {
             let [a, b, c, 0xff, 0xfe, d, e, f] = *value else {

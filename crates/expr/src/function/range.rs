@@ -57,7 +57,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "unnest" (ranges: AnyMultirange) -> ["": AnyRange] {
             rows_of(ranges.iter().map(|it| Ok(Spans::from_iter([*it]).pack(call.arena))))
         }
-
         "lower" for T in [AnyRange, AnyMultirange] (range: T) -> Option<AnyElement> { range.hull()?.start.value() }
         "upper" for T in [AnyRange, AnyMultirange] (range: T) -> Option<AnyElement> { range.hull()?.end.value() }
         "isempty" for T in [AnyRange, AnyMultirange] (range: T) -> Bool { range.is_empty() }

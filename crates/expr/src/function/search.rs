@@ -20,9 +20,7 @@ use crate::table::Rows;
 pub(super) fn declare(list: &mut Vec<Declaration>) {
     super::declare_lettered(list, declare_of_text);
     functions! { list, call;
-
         stable "get_current_ts_config" () -> Result<RegConfig> { default_oid(call) }
-
         "@@" (vector: TsVector, query: TsQuery) -> Result<Bool> { Ok(vector_matches(&vector, &Query::parse(query)?)) }
         "@@" (query: TsQuery, vector: TsVector) -> Result<Bool> { Ok(vector_matches(&vector, &Query::parse(query)?)) }
         defaults("0") "ts_rank" | "ts_rank_cd" (vector: TsVector, query: TsQuery, normalization: Int4) -> Result<Float4> {
@@ -33,7 +31,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         ) -> Result<Float4> {
             ranked(call, given_weights(weights)?, &vector, query, normalization)
         }
-
         "||" (left: TsVector, right: TsVector) -> TsVector {
             let last = left.0.iter().flat_map(|it| &it.1).map(|it| usize::from(it.position)).max().unwrap_or(0);
             let moved = each_place(right, |_, it| Some(Place::new(usize::from(it.position) + last, it.weight)));
@@ -70,7 +67,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "unnest" (vector: TsVector) -> ["lexeme": Text, "positions": ArrayOf<Int2>, "weights": ArrayOf<Text>] {
             Ok(made(vector.0.iter().map(|it| entry_row(call, it))))
         }
-
         "&&" (left: TsQuery, right: TsQuery) -> Result<TsQuery> { joined(call, left, Operator::And, right) }
         "||" (left: TsQuery, right: TsQuery) -> Result<TsQuery> { joined(call, left, Operator::Or, right) }
         "<->" (left: TsQuery, right: TsQuery) -> Result<TsQuery> { joined(call, left, NEXT, right) }

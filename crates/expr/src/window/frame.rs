@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use freshet_repr::numeric::Numeric;
-use freshet_repr::{Datum, Error, Result, SqlState, bail, datetime, error};
+use freshet_repr::{Datum, Error, Result, SqlState, datetime, error};
 
 use super::partition::Partition;
 use super::{Frame, FrameBound, FrameExclusion, FrameUnits};
@@ -105,10 +105,15 @@ impl<'a> Partition<'a, '_> {
         if key.is_null() {
             return Ok(edge.of(self.peers(row)));
         }
+        let mut reaches_all = false;
         let limit = match self.eval(limit, row) {
             Ok(Datum::Null) => return Err(edge.bad_offset(Datum::Null)),
             // An infinite offset from the opposite infinity reaches everything but NaN.
-            Ok(limit) if is_nan(limit) && !is_nan(key) => None,
+            Ok(limit) if is_nan(limit) && is_infinite(key) => {
+                reaches_all = true;
+                None
+            }
+            Ok(limit) if is_nan(limit) && !is_nan(key) => return Err(bad_size()),
             Ok(limit) => Some(limit),
             // The limit lies beyond all values of the type.
             Err(error) if is_overflow(error.state) => None,
@@ -120,18 +125,31 @@ impl<'a> Partition<'a, '_> {
             Some(limit) if by.descending => compare(key, limit).reverse(),
             Some(limit) => compare(key, limit),
             None if is_nan(key) => outermost(by.descending),
+            None if reaches_all => Ordering::Equal,
             None => side.reverse(),
         };
         if place(key) == side {
-            bail!(
-                INVALID_PRECEDING_OR_FOLLOWING_SIZE,
-                "invalid preceding or following size in window function"
-            );
+            return Err(bad_size());
         }
         Ok(self.count_while(|columns| match edge {
             Edge::Start => place(columns[by.column]).is_lt(),
             Edge::End => place(columns[by.column]).is_le(),
         }))
+    }
+}
+
+fn bad_size() -> Error {
+    error!(
+        INVALID_PRECEDING_OR_FOLLOWING_SIZE,
+        "invalid preceding or following size in window function"
+    )
+}
+
+fn is_infinite(datum: Datum<'_>) -> bool {
+    match datum {
+        Datum::Float(value) => value.is_infinite(),
+        Datum::Numeric(value) => !value.unpack().is_finite() && !is_nan(datum),
+        _ => false,
     }
 }
 

@@ -48,6 +48,8 @@ struct Service {
     coordinator: Arc<Coordinator>,
     gate: Arc<Gate>,
     registry: Arc<Registry>,
+    /// A port that serves shapes is likely behind a proxy, which makes anybody come from loopback.
+    has_shapes: bool,
 }
 
 /// A client that has proved who it is.
@@ -73,9 +75,10 @@ pub fn routes(
     coordinator: &Arc<Coordinator>,
     gate: &Arc<Gate>,
     registry: &Arc<Registry>,
+    has_shapes: bool,
 ) -> Router {
     let (coordinator, gate, registry) = (coordinator.clone(), gate.clone(), registry.clone());
-    let service = Arc::new(Service { coordinator, gate, registry });
+    let service = Arc::new(Service { coordinator, gate, registry, has_shapes });
     Router::new().route("/v1/sql", post(sql)).with_state(service)
 }
 
@@ -117,7 +120,8 @@ async fn log_in(service: &Arc<Service>, peer: Peer, headers: &HeaderMap) -> Resu
             error!(INVALID_AUTHORIZATION_SPECIFICATION, "only Basic authentication is supported")
         })?,
     };
-    let (service, is_local) = (Arc::clone(service), !is_remote(peer.address, headers));
+    let (service, is_local) =
+        (Arc::clone(service), !service.has_shapes && !is_remote(peer.address, headers));
     let check = move || {
         let Service { coordinator, gate, .. } = &*service;
         let role = gate.check_password(coordinator, (&user, &password), peer.address, is_local)?;
@@ -159,8 +163,16 @@ fn start_session(
             Statement::parse(body).and_then(|Statement { requests, database, settings }| {
                 let Caller { user, role, peer } = caller;
                 let max_connections = registration.registry.max_sessions;
-                let login =
-                    Login { user, role, peer, database, settings, process_id, max_connections };
+                let login = Login {
+                    user,
+                    role,
+                    peer,
+                    database,
+                    settings,
+                    process_id,
+                    max_connections,
+                    is_replication: false,
+                };
                 exchange.requests = requests.into();
                 freshet_session::serve(&coordinator, login, interrupt, &mut exchange)
             });

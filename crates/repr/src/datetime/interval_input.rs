@@ -111,7 +111,7 @@ fn read_fields(text: &str, modifier: &IntervalModifier, rules: InputRules) -> Ou
         && !others.iter().any(|(_, field)| field.starts_with(['+', '-']))
     {
         for (shape, field) in others.iter_mut().filter(|(shape, _)| !matches!(shape, Shape::Word)) {
-            (*shape, *field) = (Shape::Signed, format!("-{field}").into());
+            (*shape, *field) = (Shape::Signed, format!("-{field}"));
         }
     }
     for (shape, field) in fields.iter().rev() {

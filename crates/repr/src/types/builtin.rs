@@ -212,12 +212,17 @@ builtins! {
         receive: search::query::receive, send: search::query::send,
         ..declare("tsquery", [3615, 3645], -1, Kind::Text, Other)
     };
-
-
     Xid8 => Declaration {
         input: |text, ty, _, _| text::parse_int(text, ty, 0, i64::MAX).map(Datum::Int),
         receive: |reader, _, _| reader.int8().map(Datum::Int),
         ..declare("xid8", [5069, 271], 8, Kind::Int, Other)
+    };
+    Lsn => Declaration {
+        alignment: "d",
+        input: |text, _, _, arena| crate::lsn::input(text, arena),
+        output: |datum, _, _, out| crate::lsn::output(datum, out),
+        receive: |reader, _, arena| reader.int8().map(|it| Datum::Bytes(crate::lsn::pack(it as u64, arena))),
+        ..declare("pg_lsn", [3220, 3221], 8, Kind::Bytes, Other)
     };
     Tid => Declaration {
         alignment: "s",
@@ -231,7 +236,7 @@ builtins! {
         output: |datum, _, _, out| search::write_configuration(datum, out),
         ..unsigned("regconfig", [3734, 3735], Number)
     };
-// PostgreSQL gives an extension's types no fixed OIDs, so clients know them by name.
+    // PostgreSQL gives an extension's types no fixed OIDs, so clients know them by name.
     Citext => Declaration {
         input: |text, _, _, _| Ok(Datum::Citext(text)), receive: as_text,
         ..declare("citext", [15030, 15031], -1, Kind::Citext, Category::String)

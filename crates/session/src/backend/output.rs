@@ -178,7 +178,11 @@ impl Backend<'_> {
     }
 
     pub(super) fn show_running(&self, statement: &Statement) {
-        let (mut activity, text) = (self.slot.edit(), statement.text());
+        self.show_text(statement.text());
+    }
+
+    pub(super) fn show_text(&self, text: &str) {
+        let mut activity = self.slot.edit();
         text[..text.floor_char_boundary(SHOWN_QUERY_BYTES)].clone_into(&mut activity.query);
         (activity.state, activity.changed_at) = ("active", self.session.request_timestamp);
         activity.query_start = Some(self.session.request_timestamp);

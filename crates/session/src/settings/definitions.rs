@@ -1,6 +1,7 @@
 //! Every setting, with the values that it accepts. A value that cannot be honoured is refused.
 
 use super::styles;
+use super::values::MEGABYTES;
 use freshet_catalog::Catalog;
 use freshet_repr::{Error, Result, TimeZone, bail, error};
 use freshet_repr::{charset, search};
@@ -97,6 +98,7 @@ pub const DEFINITIONS: &[Definition] = {
         setting("cpu_operator_cost", Cost, "0.0025", NO_HINTS),
         setting("cpu_tuple_cost", Cost, "0.01", NO_HINTS),
         setting("cursor_tuple_fraction", Fraction, "0.1", NO_HINTS),
+        setting("data_directory_mode", Constant, "0700", "What clients of replication give their own files."),
         setting("DateStyle", DateStyle, "ISO, MDY", "The text form of dates.").reported(),
         setting("deadlock_timeout", Number(&TIME, 1, i32::MAX as i64), "1s", "No effect: a deadlock is found at once."),
         setting("default_statistics_target", Number(&PLAIN, 1, 10_000), "100", NO_HINTS),
@@ -168,7 +170,10 @@ pub const DEFINITIONS: &[Definition] = {
         setting("max_parallel_workers", COUNT, "8", NO_HINTS),
         setting("max_parallel_workers_per_gather", Number(&PLAIN, 0, 1024), "2", "No effect: a query runs on its session's thread."),
         setting("max_prepared_transactions", Constant, "0", "There is no PREPARE TRANSACTION."),
+        setting("max_replication_slots", Constant, "1000", "The replication slots that the server takes."),
+        setting("max_slot_wal_keep_size", Number(&MEGABYTES, -1, i32::MAX as i64), "-1", "The history that a replication slot may hold, as ALTER SYSTEM sets it; -1 is --history-limit."),
         setting("max_staleness", TIMEOUT, "0", "How far back a query outside a transaction block may read, instead of waiting for views."),
+        setting("max_wal_senders", Constant, "1000", "One for each replication slot."),
         setting("min_parallel_index_scan_size", Text, "512kB", NO_HINTS),
         setting("min_parallel_table_scan_size", Text, "8MB", NO_HINTS),
         setting("parallel_setup_cost", Cost, "1000", NO_HINTS),
@@ -206,6 +211,8 @@ pub const DEFINITIONS: &[Definition] = {
         setting("transaction_isolation", Choice(ISOLATION_LEVELS), "serializable", "The isolation level of the transaction."),
         setting("transaction_read_only", Bool, "off", "Whether the transaction is read-only."),
         setting("wait_for_upstream", Bool, "off", "Wait until sources have all that upstream had committed when the read began."),
+        setting("wal_level", Constant, "logical", "Any publication can be followed."),
+        setting("wal_sender_timeout", TIMEOUT, "1min", "How long a subscriber may be silent."),
         setting("work_mem", Number(&MEMORY, 64, i32::MAX as i64), "4MB", "No effect: see query_memory_limit."),
         setting("xmloption", Choice(&["content", "document"]), "content", "No effect: there is no XML type."),
     ]

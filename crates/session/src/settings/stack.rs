@@ -96,6 +96,30 @@ impl SettingsStack {
             requested: requested.clone(),
             max_connections: *max_connections,
         });
+        SettingsStack::of(login, catalog)
+    }
+
+    /// For the server's own work in the name of a role.
+    pub fn of_role(
+        (user, database): (ObjectId, ObjectId),
+        settings: &[(&str, &str)],
+        catalog: &Catalog,
+    ) -> Result<SettingsStack> {
+        let requested =
+            settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        SettingsStack::of(
+            Rc::new(LoginSettings {
+                user,
+                database,
+                stored: Default::default(),
+                requested,
+                max_connections: 0,
+            }),
+            catalog,
+        )
+    }
+
+    fn of(login: Rc<LoginSettings>, catalog: &Catalog) -> Result<SettingsStack> {
         let on_reset = Rc::new(login.resolve(catalog)?);
         let [current, on_commit, on_rollback] = [(); 3].map(|()| Rc::clone(&on_reset));
         Ok(SettingsStack { current, on_commit, on_rollback, on_reset, login })

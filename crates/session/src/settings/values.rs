@@ -29,6 +29,10 @@ pub const TIME: Quantity = Quantity {
     units: &[("us", 1e-3), ("ms", 1.0), ("s", 1e3), ("min", 6e4), ("h", 3.6e6), ("d", 8.64e7)],
 };
 
+pub const MEGABYTES: Quantity = Quantity {
+    base_unit: " MB",
+    units: &[("kB", 1.0 / 1024.0), ("MB", 1.0), ("GB", 1024.0), ("TB", (1 << 20) as f64)],
+};
 pub const MEMORY: Quantity = Quantity {
     base_unit: " kB",
     units: &[

@@ -77,6 +77,10 @@ impl Reader {
             && self.eat("refresh schema")
         {
             Change::RefreshSchema
+        } else if kind == ObjectKind::Table && self.eat("set webhook") {
+            Change::Webhook(Some(Box::new(self.webhook_clauses()?)))
+        } else if kind == ObjectKind::Table && self.eat("reset webhook") {
+            Change::Webhook(None)
         } else if kind == ObjectKind::Sequence && !matches!(self.word(), "owner" | "set") {
             Change::SequenceOptions(Box::new(self.some_sequence_options()?))
         } else if is_relation {
@@ -95,6 +99,7 @@ impl Reader {
                     Change::RoutineOptions(self.routine_options()?)
                 }
                 ObjectKind::Database => self.database_change()?,
+                ObjectKind::Publication => Change::Publication(self.publication_change()?),
                 ObjectKind::Schema | ObjectKind::Cluster if self.eat("swap with") => {
                     Change::Swap(self.bare_name(kind)?)
                 }

@@ -1,6 +1,7 @@
 //! The actions of `ALTER TABLE`.
 
 use freshet_catalog::ObjectKind;
+use freshet_catalog::ReplicaIdentity;
 use freshet_repr::{Error, Result, bail};
 use sqlparser::tokenizer::Token;
 
@@ -18,7 +19,7 @@ const OTHER_ACTIONS: &[&str] = &[
 
 #[rustfmt::skip]
 const ALWAYS_SO: &[&str] = &[
-    "replica identity default", "set access method heap", "set without cluster", "set without oids",
+    "set access method heap", "set without cluster", "set without oids",
 ];
 
 impl Reader {
@@ -35,22 +36,21 @@ impl Reader {
         }
         #[rustfmt::skip]
         const WORDS: &[&str] = &[
-            "cluster on", "replica identity full",
+            "cluster on", "replica identity default", "replica identity full",
             "replica identity nothing", "replica identity using index", "reset", "set tablespace",
         ];
         let Some(words) = self.eat_any(WORDS) else { return Ok(None) };
         Ok(Some(match words {
-            "cluster on" => Tuning::WithIndex("CLUSTER ON", self.identifier()?),
-
-            "replica identity using index" => {
-                Tuning::WithIndex("REPLICA IDENTITY", self.identifier()?)
-            }
+            "cluster on" => Tuning::ClusterOn(self.identifier()?),
+            "replica identity default" => Tuning::Identity(ReplicaIdentity::Default),
+            "replica identity full" => Tuning::Identity(ReplicaIdentity::Full),
+            "replica identity nothing" => Tuning::Identity(ReplicaIdentity::Nothing),
+            "replica identity using index" => Tuning::IdentityIndex(self.identifier()?),
             "reset" => Tuning::Parameters {
                 given: self.parenthesized_list(Self::parameter_name)?,
                 is_set: false,
             },
-            "set tablespace" => self.tablespace().map(|()| Tuning::AsItIs)?,
-            _ => Tuning::Other("REPLICA IDENTITY"),
+            _ => self.tablespace().map(|()| Tuning::AsItIs)?,
         }))
     }
 

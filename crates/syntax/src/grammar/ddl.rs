@@ -15,7 +15,7 @@ use crate::tree::{
 const OTHER_KINDS: &[&str] = &[
     "access method",
 "cast", "conversion", "default conversion", "event trigger", "foreign",
-    "group", "language", "operator", "owned", "procedural", "publication", "recursive view", "rule",
+    "group", "language", "operator", "owned", "procedural",  "recursive view", "rule",
 "server", "subscription", "tablespace", "text search", "transform", "trusted", "user",
 ];
 
@@ -23,7 +23,7 @@ const OTHER_KINDS: &[&str] = &[
 #[rustfmt::skip]
 const ABSENT_KINDS: &[&str] = &[
     "access method", "cast", "conversion", "event trigger", "foreign data wrapper", "foreign table",
-    "language", "operator class", "operator family", "operator", "procedural language", "publication", "rule",
+    "language", "operator class", "operator family", "operator", "procedural language",  "rule",
     "server", "subscription", "tablespace", "text search configuration", "text search dictionary",
     "text search parser", "text search template", "transform", "user mapping",
 ];
@@ -149,6 +149,7 @@ impl Reader {
                 })
             }
             ObjectKind::Policy => self.create_policy(),
+            ObjectKind::Publication => self.create_publication(),
             ObjectKind::Secret => Ok(Ddl::CreateSecret(
                 self.new_name()?,
                 Secret::new(self.behind("as", Self::string)?),

@@ -27,6 +27,9 @@ pub(super) enum Parenthesized {
 
 impl Reader {
     pub(super) fn operand(&mut self) -> Result<Expr> {
+        if let Some(secret) = self.secret()? {
+            return Ok(secret);
+        }
         let position = self.position();
         let constant = match self.peek() {
             Token::Number(digits, _) => Constant::Number(digits.clone()),

@@ -87,7 +87,7 @@ impl Reader {
     }
 
     /// Where an expression in parentheses lies.
-    fn condition_text(&mut self) -> Result<Span> {
+    pub(super) fn condition_text(&mut self) -> Result<Span> {
         self.parenthesized(|reader| Ok(reader.spanned(Self::expression)?.1))
     }
 

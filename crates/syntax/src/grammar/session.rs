@@ -130,7 +130,9 @@ impl Reader {
         let local = has_scope && self.eat_any(&["session", "local"]) == Some("local");
         let set = |name: &str, values| SessionCommand::Set { name: name.to_owned(), values, local };
         if !self.at_assignment(1) {
-            self.refuse(&["transaction snapshot"])?;
+            if self.eat("transaction snapshot") {
+                return self.string().map(SessionCommand::ImportSnapshot);
+            }
             let session = self.eat("session characteristics as");
             if session || self.at("transaction") {
                 self.expect("transaction")?;

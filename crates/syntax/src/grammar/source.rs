@@ -113,6 +113,12 @@ impl Reader {
         }
     }
 
+    /// In microseconds.
+    pub(super) fn retention(&mut self) -> Result<u64> {
+        let span = self.span();
+        Ok(duration(&self.string()?).map_err(|error| locate(error, span))?.as_micros() as u64)
+    }
+
     pub(super) fn source_table(&mut self, name: NewName) -> Result<Ddl> {
         let columns = self.optional_list(Self::source_column)?;
         self.expect("from source")?;
@@ -174,11 +180,7 @@ impl Reader {
         };
         let include = self.after("include", |reader| reader.list(included))?.unwrap_or_default();
         let envelope = self.after("envelope", Self::envelope)?;
-        let retain_rows = self.after("retain rows for", |reader| {
-            let span = reader.span();
-            let length = duration(&reader.string()?).map_err(|error| locate(error, span))?;
-            Ok(length.as_micros() as u64)
-        })?;
+        let retain_rows = self.after("retain rows for", Self::retention)?;
         let retain_history = 0;
         Ok(TableShape {
             columns,

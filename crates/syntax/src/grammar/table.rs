@@ -43,6 +43,9 @@ impl Reader {
             }
             return self.source_table(name).map(Syntax::from);
         }
+        if self.eat("from webhook") {
+            return self.webhook_table(name, persistence).map(Syntax::from);
+        }
         self.refuse(&["of"])?;
         let lists_bare_names = matches!(self.peek_at(1), Token::Word(_))
             && matches!(self.peek_at(2), Token::Comma | Token::RParen);
@@ -60,7 +63,11 @@ impl Reader {
         Ok(Ddl::CreateTable(CreateTable { heading, elements, partition_by, partition_of }).into())
     }
 
-    fn heading(&mut self, name: NewName, persistence: Persistence) -> Result<TableHeading> {
+    pub(super) fn heading(
+        &mut self,
+        name: NewName,
+        persistence: Persistence,
+    ) -> Result<TableHeading> {
         if self.eat("using") && !self.eat("heap") {
             return Err(self.unsupported("a table access method other than heap"));
         }
@@ -92,7 +99,7 @@ impl Reader {
         Ok(Syntax::CreateTableAs(Box::new(CreateTableAs { heading, columns, query, with_data })))
     }
 
-    fn table_element(&mut self, table: &ObjectName) -> Result<TableElement> {
+    pub(super) fn table_element(&mut self, table: &ObjectName) -> Result<TableElement> {
         if self.eat("like") {
             return self.like_clause().map(TableElement::Like);
         }

@@ -38,6 +38,9 @@ pub enum Change {
     Domain(Box<DomainChange>),
     RoutineOptions(Vec<RoutineOption>),
     Policy(PolicyClauses),
+    /// `None` drops it.
+    Webhook(Option<Box<super::WebhookClauses>>),
+    Publication(super::PublicationChange),
     Replan,
     RefreshSchema,
     Pause,
@@ -100,8 +103,10 @@ pub enum Tuning {
     Triggers(TriggerChoice, Firing),
     RowSecurity(bool),
     ForcedRowSecurity(bool),
-    /// With its words, here and below.
-    WithIndex(&'static str, Ident),
+    ClusterOn(Ident),
+    Identity(freshet_catalog::ReplicaIdentity),
+    IdentityIndex(Ident),
+    /// With its words.
     Other(&'static str),
 }
 

@@ -19,6 +19,8 @@ pub enum SessionCommand {
     Release(String),
     RollbackTo(String),
     /// With `session`, `SET SESSION CHARACTERISTICS AS TRANSACTION`.
+    /// `SET TRANSACTION SNAPSHOT`.
+    ImportSnapshot(String),
     SetTransaction {
         modes: TransactionModes,
         session: bool,

@@ -192,6 +192,13 @@ pub enum Ddl {
         original: Option<ObjectName>,
         options: Vec<NamedOption>,
     },
+    /// Without `objects`, it is for all tables.
+    CreatePublication {
+        name: NewName,
+        objects: Option<super::PublishedObjects>,
+        options: Vec<NamedOption>,
+    },
+    CreateWebhookTable(Box<(CreateTable, super::WebhookClauses)>),
     CreateStatistics {
         name: NewName,
         kinds: Vec<Ident>,

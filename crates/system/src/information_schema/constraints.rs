@@ -11,84 +11,84 @@ use crate::declaration::{Declaration, relations};
 
 pub fn declare(list: &mut Vec<Declaration>) {
     relations! { list, INFORMATION_SCHEMA, session, object;
-            view 13020 table_constraints of Objects [table_name] for rule in (session.rules(object)) {
-                constraint_catalog: name = session.database_name(),
-                constraint_schema: name = session.schema_name(object),
-                constraint_name: name = rule.name(object),
-                table_catalog: name = session.database_name(),
-                table_schema: name = session.schema_name(object),
-                table_name: name = object.name,
-                constraint_type: varchar = match rule.kind() {
-                    "p" => "PRIMARY KEY",
-                    "u" => "UNIQUE",
-                    "f" => "FOREIGN KEY",
-                    _ => "CHECK",
-                },
-                is_deferrable: varchar = yes_or_no(rule.timing() != Timing::NotDeferrable),
-                initially_deferred: varchar = yes_or_no(rule.timing() == Timing::InitiallyDeferred),
-                enforced: varchar = "YES",
-                nulls_distinct: varchar = match &rule {
-                    Rule::Declared(Constraint { kind: "u", object, .. }) => {
-                        unique_key(object).map(|key| yes_or_no(key.nulls_distinct))
-                    }
-                    Rule::Declared(_) | Rule::NotNull(_) => None,
-                },
-            }
-            view 13021 check_constraints of Objects
-                for rule in (session.rules(object).into_iter().filter(|rule| rule.kind() == "c")) {
-                constraint_catalog: name = session.database_name(),
-                constraint_schema: name = session.schema_name(object),
-                constraint_name: name = rule.name(object),
-                check_clause: varchar = session.check_clause(object, &rule)?,
-            }
-            view 13022 key_column_usage of Objects [table_name]
-                for (name, place, column, foreign) in (session.key_columns(object)) {
-                constraint_catalog: name = session.database_name(),
-                constraint_schema: name = session.schema_name(object),
-                constraint_name: name = name,
-                table_catalog: name = session.database_name(),
-                table_schema: name = session.schema_name(object),
-                table_name: name = object.name,
-                column_name: name = columns(object)[column].name,
-                ordinal_position: int4 = place + 1,
-                position_in_unique_constraint: int4 = foreign.and_then(|key| {
-                    let unique = unique_key(session.catalog.get(key.referenced_key)?)?.collated_columns()?;
-                    unique.iter().position(|at| *at == key.referenced_columns[place]).map(|at| at + 1)
-                }),
-            }
-            view 13023 constraint_column_usage of Objects
-                for (name, table, column) in (session.used_columns(object)) {
-                table_catalog: name = session.database_name(),
-                table_schema: name = session.schema_name(table),
-                table_name: name = table.name,
-                column_name: name = columns(table)[column].name,
-                constraint_catalog: name = session.database_name(),
-                constraint_schema: name = session.schema_name(object),
-                constraint_name: name = name,
-            }
-            view 13025 constraint_table_usage of Objects
-                for constraint in (session.constraints(object).filter(|it|
-    !matches!(it.kind, "c" | "x"))) {
-                table_catalog: name = session.database_name(),
-                table_schema: name = session.schema_name(session.table_used(object, &constraint)),
-                table_name: name = session.table_used(object, &constraint).name,
-                constraint_catalog: name = session.database_name(),
-                constraint_schema: name = session.schema_name(object),
-                constraint_name: name = constraint.object.name,
-            }
-            view 13024 referential_constraints of Objects
-                for (own, key) in (session.catalog.foreign_keys(object.id)) {
-                constraint_catalog: name = session.database_name(),
-                constraint_schema: name = session.schema_name(object),
-                constraint_name: name = own.name,
-                unique_constraint_catalog: name = session.referenced(key).and(session.database_name()),
-                unique_constraint_schema: name = session.referenced(key).and_then(|it| session.schema_name(it)),
-                unique_constraint_name: name = session.referenced(key).map(|it| &it.name),
-                match_option: varchar = if key.match_full { "FULL" } else { "NONE" },
-                update_rule: varchar = action(key.on_update).1,
-                delete_rule: varchar = action(key.on_delete).1,
-            }
+        view 13020 table_constraints of Objects [table_name] for rule in (session.rules(object)) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
+            constraint_name: name = rule.name(object),
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
+            table_name: name = object.name,
+            constraint_type: varchar = match rule.kind() {
+                "p" => "PRIMARY KEY",
+                "u" => "UNIQUE",
+                "f" => "FOREIGN KEY",
+                _ => "CHECK",
+            },
+            is_deferrable: varchar = yes_or_no(rule.timing() != Timing::NotDeferrable),
+            initially_deferred: varchar = yes_or_no(rule.timing() == Timing::InitiallyDeferred),
+            enforced: varchar = "YES",
+            nulls_distinct: varchar = match &rule {
+                Rule::Declared(Constraint { kind: "u", object, .. }) => {
+                    unique_key(object).map(|key| yes_or_no(key.nulls_distinct))
+                }
+                Rule::Declared(_) | Rule::NotNull(_) => None,
+            },
         }
+        view 13021 check_constraints of Objects
+            for rule in (session.rules(object).into_iter().filter(|rule| rule.kind() == "c")) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
+            constraint_name: name = rule.name(object),
+            check_clause: varchar = session.check_clause(object, &rule)?,
+        }
+        view 13022 key_column_usage of Objects [table_name]
+            for (name, place, column, foreign) in (session.key_columns(object)) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
+            constraint_name: name = name,
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(object),
+            table_name: name = object.name,
+            column_name: name = columns(object)[column].name,
+            ordinal_position: int4 = place + 1,
+            position_in_unique_constraint: int4 = foreign.and_then(|key| {
+                let unique = unique_key(session.catalog.get(key.referenced_key)?)?.collated_columns()?;
+                unique.iter().position(|at| *at == key.referenced_columns[place]).map(|at| at + 1)
+            }),
+        }
+        view 13023 constraint_column_usage of Objects
+            for (name, table, column) in (session.used_columns(object)) {
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(table),
+            table_name: name = table.name,
+            column_name: name = columns(table)[column].name,
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
+            constraint_name: name = name,
+        }
+        view 13025 constraint_table_usage of Objects
+            for constraint in (session.constraints(object).filter(|it|
+                    !matches!(it.kind, "c" | "x"))) {
+            table_catalog: name = session.database_name(),
+            table_schema: name = session.schema_name(session.table_used(object, &constraint)),
+            table_name: name = session.table_used(object, &constraint).name,
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
+            constraint_name: name = constraint.object.name,
+        }
+        view 13024 referential_constraints of Objects
+            for (own, key) in (session.catalog.foreign_keys(object.id)) {
+            constraint_catalog: name = session.database_name(),
+            constraint_schema: name = session.schema_name(object),
+            constraint_name: name = own.name,
+            unique_constraint_catalog: name = session.referenced(key).and(session.database_name()),
+            unique_constraint_schema: name = session.referenced(key).and_then(|it| session.schema_name(it)),
+            unique_constraint_name: name = session.referenced(key).map(|it| &it.name),
+            match_option: varchar = if key.match_full { "FULL" } else { "NONE" },
+            update_rule: varchar = action(key.on_update).1,
+            delete_rule: varchar = action(key.on_delete).1,
+        }
+    }
 }
 
 /// To the standard, `NOT NULL` is a check like any other.

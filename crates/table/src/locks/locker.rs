@@ -85,9 +85,13 @@ impl Locker {
     }
 
     pub fn of_the_server(locks: &Arc<Locks>) -> Locker {
+        Locker::new(locks, Locker::server_owner(), &Interrupt::default())
+    }
+
+    /// One that no session has.
+    pub fn server_owner() -> Owner {
         static COUNT: AtomicI32 = AtomicI32::new(0);
-        let owner = COUNT.fetch_add(1, Ordering::Relaxed) | Owner::MIN;
-        Locker::new(locks, owner, &Interrupt::default())
+        COUNT.fetch_add(1, Ordering::Relaxed) | Owner::MIN
     }
 
     fn patience(&self) -> Patience<'_> {

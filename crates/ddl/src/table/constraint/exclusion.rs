@@ -59,10 +59,14 @@ fn check_operator(name: &str, Column { ty, .. }: &Column, method: &str) -> Resul
             .with_detail("Only commutative operators can be used in exclusion constraints."));
     }
     if name != "=" && matches!(method, "btree" | "hash") {
-        bail!(
-            WRONG_OBJECT_TYPE,
-            "{operator} is not a member of an operator family of \"{method}\""
-        );
+        let (operator, family) = match ty {
+            freshet_repr::Type::Range(_) => {
+                (format!("operator {name}(anyrange,anyrange)"), "range".into())
+            }
+            _ => (operator, ty.catalog_name()),
+        };
+        return Err(error!(WRONG_OBJECT_TYPE, "{operator} is not a member of operator family \"{family}_ops\"")
+            .with_detail("The exclusion operator must be related to the index operator class for the constraint."));
     }
     Ok(())
 }

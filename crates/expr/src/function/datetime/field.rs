@@ -24,13 +24,13 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "extract" (field: Text, source: Time) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_time(field, source))?.exact()
         }
-                "extract" (field: Text, source: TimeTz) -> Result<Option<Numeric>> {
+        "extract" (field: Text, source: TimeTz) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_zoned_time(field, source))?.exact()
         }
         "date_part" (field: Text, source: TimeTz) -> Result<Option<Float8>> {
             Ok(extract(call, field, |field| of_zoned_time(field, source))?.float())
         }
-    "extract" (field: Text, source: Interval) -> Result<Option<Numeric>> {
+        "extract" (field: Text, source: Interval) -> Result<Option<Numeric>> {
             extract(call, field, |field| of_interval(field, source))?.exact()
         }
         zoned "date_part" for T in [Timestamp, TimestampTz] (

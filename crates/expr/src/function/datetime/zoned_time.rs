@@ -18,7 +18,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         assignment "::" (value: TimeTz) -> Time { value.time }
         assignment zoned "::" (value: TimestampTz) -> Option<TimeTz> { of_instant(value, call.zone()) }
         stable "current_time" () -> Result<Option<TimeTz>> { Ok(of_instant(call.context.transaction_timestamp()?, call.zone())) }
-
         "+" (time: TimeTz, interval: Interval) -> Result<TimeTz> { Ok(ZonedTime { time: add_to_time(time.time, interval)?, ..time }) }
         "+" (interval: Interval, time: TimeTz) -> Result<TimeTz> { Ok(ZonedTime { time: add_to_time(time.time, interval)?, ..time }) }
         "-" (time: TimeTz, interval: Interval) -> Result<TimeTz> {

@@ -13,7 +13,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "levenshtein" (source: Text, target: Text, ins_cost: Int4, del_cost: Int4, sub_cost: Int4) -> Result<Int4> {
             distance(source, target, [ins_cost, del_cost, sub_cost])
         }
-
         "levenshtein_less_equal" (source: Text, target: Text, max_d: Int4) -> Result<Int4> {
             Ok(capped(distance(source, target, [1; 3])?, max_d))
         }

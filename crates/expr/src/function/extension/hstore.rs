@@ -24,7 +24,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             let fields = call.argument_types()[0].fields().iter().zip(row.iter());
             fields.map(|(field, value)| Ok((&*field.name, (!value.is_null()).then(|| call.output(value, &field.ty)).transpose()?))).collect()
         }
-
         "->" (store: Hstore, key: Text) -> Option<Text> { store.get(key)? }
         "->" (store: Hstore, keys: ArrayOf<Text>) -> ArrayOf<Text> {
             keys.with_elements(call.arena, keys.elements().map(|key| nullable(Text::from_datum(key).and_then(|it| store.get(it)?))))
@@ -35,7 +34,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         "defined" (store: Hstore, key: Text) -> Bool { store.get(key).flatten().is_some() }
         "@>" (outer: Hstore, inner: Hstore) -> Bool { inner.pairs().all(|it| has(&outer, it)) }
         "<@" (inner: Hstore, outer: Hstore) -> Bool { inner.pairs().all(|it| has(&outer, it)) }
-
         "||" (left: Hstore, right: Hstore) -> Hstore { right.pairs().chain(left.pairs()).collect() }
         "-" | "delete" (store: Hstore, key: Text) -> Hstore { store.pairs().filter(|it| it.0 != key).collect() }
         "-" | "delete" (store: Hstore, pairs: Hstore) -> Hstore { store.pairs().filter(|it| !has(&pairs, *it)).collect() }
@@ -44,7 +42,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
             store.pairs().filter(|it| named.get(it.0).is_none()).collect()
         }
         "slice" (store: Hstore, keys: ArrayOf<Text>) -> Hstore { texts(keys).filter_map(|it| Some((it, store.get(it)?))).collect() }
-
         "akeys" (store: Hstore) -> ArrayOf<Text> { Array::list(call.arena, flat(&store).step_by(2)) }
         "avals" (store: Hstore) -> ArrayOf<Text> { Array::list(call.arena, flat(&store).skip(1).step_by(2)) }
         "skeys" (store: Hstore) -> ["": Text] { rows_of(flat(&store).step_by(2).map(Ok)) }

@@ -19,7 +19,6 @@ pub(super) fn declare(list: &mut Vec<Declaration>) {
         lettered "~" (query: Lquery, path: Ltree) -> Result<Bool> { any_match(call, &[path], &[query]) }
         lettered "~" (paths: ArrayOf<Ltree>, query: Lquery) -> Result<Bool> { any_match(call, &all::<Ltree>(paths)?, &[query]) }
         lettered "?" (path: Ltree, queries: ArrayOf<Lquery>) -> Result<Bool> { any_match(call, &[path], &all::<Lquery>(queries)?) }
-
         "||" (left: Ltree, right: Ltree) -> Result<Ltree> { Labels::new([left.0, right.0].concat()) }
         "||" (left: Ltree, right: Text) -> Result<Ltree> { Labels::new([left.0, Labels::parse(right)?.0].concat()) }
         "||" (left: Text, right: Ltree) -> Result<Ltree> { Labels::new([Labels::parse(left)?.0, right.0].concat()) }

@@ -163,6 +163,7 @@ impl Client for Exchange {
             | Response::Suspended
             | Response::EmptyQuery
             | Response::Notification(_)
+            | Response::CopyBoth
             | Response::CopyDone => {}
         }
     }
