@@ -50,6 +50,10 @@ fn a_signature_is_checked_and_repeats_are_dropped() {
     let rows =
         client.sorted_rows("SELECT key, body, headers, received_at > now() - interval '1h' FROM t");
     assert_eq!(rows, [1, 2].map(|key| format!(r#"{key}|Hello, World!|{{"x-event": "push"}}|t"#)));
+    assert_eq!(
+        client.row("SELECT constant_time_eq('a', 'a'), constant_time_eq('a'::bytea, 'ab')"),
+        "t|f"
+    );
     assert_eq!(client.error_state("DROP SECRET s"), "2BP01");
     assert_eq!(client.error_state("ALTER TABLE t DROP body"), "2BP01");
     client.run("ALTER SECRET s AS 'other'; ALTER TABLE t RENAME body TO text");
@@ -121,14 +125,15 @@ fn too_much_is_refused_and_nothing_else_is_lost() {
         .connect()
         .run("CREATE TABLE t FROM WEBHOOK BODY FORMAT BYTES CHECK (length(raw_body) < 9)");
     assert_eq!(status_of(&start_request(&server, 33 << 20)), "413");
-    // Four bodies that never end take all the room but for four bytes.
-    let stall = |_| {
+    // Four bodies that never end take all the room but for four bytes, unless one of them is refused first.
+    let stall = |()| {
         let mut socket = start_request(&server, 32 << 20);
-        socket.write_all(&vec![0; (32 << 20) - 1]).map(|()| socket).unwrap()
+        socket.write_all(&vec![0; (32 << 20) - 1]).map(|()| socket)
     };
-    let stalled = [(); 4].map(stall);
-    eventually(|| (post(&server, "t", &[], "too long for the check") == 429).then_some(()));
-    drop(stalled);
+    eventually(|| {
+        let _stalled = [(); 4].map(stall);
+        (0..200).find(|_| post(&server, "t", &[], "too long for the check") == 429)
+    });
     eventually(|| (post(&server, "t", &[], "at last") == 200).then_some(()));
     assert_eq!(server.connect().row("SELECT count(*) FROM t"), "1");
 }

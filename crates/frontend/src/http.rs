@@ -105,12 +105,6 @@ async fn answer(
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        // Nobody speaks this any more but nginx, which by default marks its requests in no other way.
-        if request.version() == hyper::Version::HTTP_10 {
-            request
-                .headers_mut()
-                .append(hyper::header::VIA, hyper::header::HeaderValue::from_static("1.0 proxy"));
-        }
         routes.call(request)
     });
     let connection = http1::Builder::new()

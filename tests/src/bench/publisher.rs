@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::copy::TABLE;
-use super::replication::{TOTALS, insertion, poll};
+use super::replication::{TOTALS, insertion, poll, small_updates};
 use super::report::{Figure, Reach, grouped};
 use super::session::Session;
 use super::{Bench, POSTGRES_SETTINGS, check_rows, percentile, timed};
@@ -44,15 +44,8 @@ fn measure(
         timed(|| session.run(&subscription).and_then(|()| arrival(session, rows)))?.1,
     )];
     poll(bench, session, IS_SYNCHRONIZED, PAUSE)?;
-    let small = format!(
-        "DO $$ BEGIN FOR n IN 1..{updates} LOOP
-             SET LOCAL synchronous_commit = off;
-             UPDATE payments SET amount = amount + 1 WHERE id = 1 + n::bigint * 7919 % {rows};
-             COMMIT;
-         END LOOP; END $$"
-    );
     let backlogs = [
-        (small, updates),
+        (small_updates(updates, rows), updates),
         (insertion(rows + 1, rows + large), large),
         (format!("UPDATE payments SET amount = amount + 1 WHERE id <= {large}"), large),
     ];

@@ -63,6 +63,17 @@ pub fn insertion(first: usize, last: usize) -> String {
     )
 }
 
+/// Each in a transaction of its own.
+pub fn small_updates(updates: usize, rows: usize) -> String {
+    format!(
+        "DO $$ BEGIN FOR n IN 1..{updates} LOOP
+             SET LOCAL synchronous_commit = off;
+             UPDATE payments SET amount = amount + 1 WHERE id = 1 + n::bigint * 7919 % {rows};
+             COMMIT;
+         END LOOP; END $$"
+    )
+}
+
 /// Asks until `sql` has a row.
 pub fn poll(bench: &Bench, session: &mut Session, sql: &str, pause: Duration) -> Result<()> {
     let deadline = Instant::now() + bench.time_limit();
@@ -101,16 +112,9 @@ fn measure(
         arrival(session, rows)
     })?;
 
-    let small = format!(
-        "DO $$ BEGIN FOR n IN 1..{updates} LOOP
-             SET LOCAL synchronous_commit = off;
-             UPDATE payments SET amount = amount + 1 WHERE id = 1 + n::bigint * 7919 % {rows};
-             COMMIT;
-         END LOOP; END $$"
-    );
     let mut rates = Vec::new();
     for (backlog, count, marker) in [
-        (small, updates, 2 * rows + 1),
+        (small_updates(updates, rows), updates, 2 * rows + 1),
         (insertion(rows + 1, rows + insertions), insertions, 2 * rows + 2),
     ] {
         subscriber.pause(session)?;

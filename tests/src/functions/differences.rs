@@ -39,7 +39,7 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         refuses("invalid input syntax for type json") && fails_with("22P05"),
         refuses("regular expression option") && fails_with("22023"),
         refuses("could not identify") && fails_with("22004"),
-        refuses("text search configuration") && fails_with("22023"),
+        refuses("text search configuration") && (fails_with("22023") || fails_with("42601")),
         refuses("time out of range") && has("infinity") && fails_with("22007"),
         // It takes an infinity for a finite time here, or never ends.
         calls("age") && has("infinity") && refuses("timestamp out of range"),
@@ -58,8 +58,21 @@ pub fn is_known(expression: &str, ours: &Outcome, theirs: &Outcome) -> bool {
         // It reports these faults of the input as internal errors, and cannot read its own empty query.
         fails_with("XX000")
             && (refuses("syntax error in hstore") || refuses("wrong flag") || has("::tsquery")),
-        // It takes malformed addresses, or their start.
-        (has("macaddr") || has("cidr")) && refuses("invalid input syntax") && theirs.is_ok(),
+        // It lacks the first, and takes only rows of its catalogs for the others.
+        calls("constant_time_eq") && fails_with("42883"),
+        has("\"_pg_truetyp") && fails_with("42846"),
+        // It keeps another of two equal bounds.
+        calls("nummultirange")
+            && has("[1.0,1.00]")
+            && has("[1,5)")
+            && ours.is_ok()
+            && theirs.is_ok(),
+        // It overlooks a prefix mark when it compares queries.
+        has(":*'::tsquery") && (has(" = ") || has(" <> ")) && ours.is_ok() && theirs.is_ok(),
+        // It takes malformed addresses and ids, or their start.
+        ["macaddr", "cidr", "::tid", "::xid8"].into_iter().any(has)
+            && refuses("invalid input syntax")
+            && theirs.is_ok(),
         // The order of these types means nothing, and neither does a distance past its limit.
         (has("::tsvector") || has("::tsquery") || has("::hstore"))
             && [" < ", " <= ", " > ", " >= "].into_iter().any(has)
