@@ -323,3 +323,15 @@ fn the_console_shows_objects_and_health() {
     broker.create_topic("totals", 1, 1).unwrap();
     in_chromium("screens", |node| _ = node.env("BROKER", broker.bootstrap_servers()));
 }
+
+#[test]
+fn a_port_that_serves_shapes_trusts_no_local_client() {
+    let status = |flags: &[&str]| {
+        let server = Server::with_flags(flags);
+        let headers = [("content-type", "application/json")];
+        freshet_tests::Http::new(server.http_address())
+            .post("/v1/sql", &headers, br#"{"sql": "SELECT 1"}"#)
+            .unwrap()
+    };
+    assert_eq!([status(&[]), status(&["--shape-open", "--shape-role", "freshet"])], [200, 401]);
+}

@@ -133,7 +133,11 @@ fn each_table_begins_at_the_sources_start_offsets() {
 #[test]
 fn a_broker_that_skips_the_rest_of_a_batch_loses_no_record() {
     let (broker, mut server) = (Broker::start(&[("t", 1)]), Server::start());
-    let writer = Producer(broker.config().set("linger.ms", "60000").create().unwrap());
+    // A batch leaves once it is full. A flush may overlook one that lingers.
+    let mut config = broker.config();
+    let writer = Producer(
+        config.set("linger.ms", "60000").set("batch.num.messages", "100").create().unwrap(),
+    );
     let send_batch = || {
         let record = || BaseRecord::<(), str>::to("t").partition(0).payload("x");
         (0..100).for_each(|_| writer.0.send(record()).unwrap());
